@@ -1,0 +1,119 @@
+// Package keys names the labels, annotations and paths that the components
+// share. It uses only the standard library, so that the sidecar stays small.
+package keys
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
+)
+
+// Group is the API group, and the prefix of every key.
+const Group = "kubectl-gpu.dev"
+
+// Prefix begins every label and annotation with a fixed name.
+const Prefix = Group + "/"
+
+// Labels.
+const (
+	// Enabled, set to "true" on a namespace, lets it hold reservations.
+	Enabled = Prefix + "enabled"
+	// Reservation makes a pod a box. Its value is the name that the owner chose.
+	Reservation = Prefix + "reservation"
+	// ID tells reservations of the same name apart, and names their companions.
+	ID = Prefix + "id"
+	// Rank is a box's place in its gang, from 0.
+	Rank = Prefix + "rank"
+	// Lead is on ranks above 0, and holds the UID of rank 0.
+	Lead = Prefix + "lead"
+	// State is on records, so that they can be listed by outcome.
+	State = Prefix + "state"
+	// Discovered marks a GPUType that the controller keeps current.
+	Discovered = Prefix + "discovered"
+	// UserPrefix begins the label that lists a box for its owner or a guest.
+	UserPrefix = "user." + Prefix
+)
+
+// Values of the label that UserLabel names.
+const (
+	RoleOwner = "owner"
+	RoleGuest = "guest"
+)
+
+// Annotations that the user writes: the request.
+const (
+	Type      = Prefix + "gpu-type"
+	GPUs      = Prefix + "gpus"
+	CPUs      = Prefix + "cpus"
+	Duration  = Prefix + "duration"
+	At        = Prefix + "at"
+	Until     = Prefix + "until"
+	Disk      = Prefix + "disk"
+	Jupyter   = Prefix + "jupyter"
+	Profiling = Prefix + "profiling"
+	// SSHKeys holds the owner's public keys, one to a line.
+	SSHKeys = Prefix + "ssh-keys"
+	// Guests holds Kubernetes user names, one to a line.
+	Guests = Prefix + "guests"
+	// GuestKeyPrefix begins an annotation whose value is a guest's user name, a
+	// newline and one public key.
+	GuestKeyPrefix = "guest-key." + Prefix
+	// Extend asks for a later end: an RFC 3339 time, or ExtendMax.
+	Extend = Prefix + "extend"
+	// EndReason ends a reservation: a final state, then optionally ": " and text.
+	EndReason = Prefix + "end-reason"
+)
+
+// ExtendMax asks for the longest extension that is possible.
+const ExtendMax = "max"
+
+// Annotations that only the components write.
+const (
+	Owner = Prefix + "owner"
+	// TermsKey holds Terms as JSON.
+	TermsKey  = Prefix + "terms"
+	StartBy   = Prefix + "start-by"
+	StartedAt = Prefix + "started-at"
+	ExpiresAt = Prefix + "expires-at"
+	// Nodes lists a gang's nodes by rank, so that a new scheduler can finish
+	// binding it.
+	Nodes        = Prefix + "nodes"
+	ExtendAnswer = Prefix + "extend-answer"
+)
+
+// Names in the cluster.
+const (
+	SchedulerName    = "kubectl-gpu"
+	SystemNamespace  = "kubectl-gpu-system"
+	SchedulerLease   = "kubectl-gpu-scheduler"
+	DefaultNamespace = "gpu-boxes"
+	// HeldTaint keeps other pods off a node that a promise needs.
+	HeldTaint = Prefix + "held"
+)
+
+// Hash returns a short, label-safe digest of its parts.
+func Hash(parts ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return hex.EncodeToString(sum[:12])
+}
+
+// UserLabel returns the label key for a user. It is a digest because user
+// names can be long and hold any character.
+func UserLabel(user string) string { return UserPrefix + Hash(user) }
+
+// PrivatePrefix begins the name of every Secret that belongs to one user.
+const PrivatePrefix = "kubectl-gpu-"
+
+// PrivateName returns the name of a Secret that only user's pods may use.
+func PrivateName(user, suffix string) string { return PrivatePrefix + Hash(user) + "-" + suffix }
+
+// Lines splits an annotation that holds a list.
+func Lines(value string) []string {
+	var lines []string
+	for line := range strings.Lines(value) {
+		if line = strings.TrimSpace(line); line != "" {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}

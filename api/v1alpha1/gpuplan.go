@@ -1,0 +1,75 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// MaxQueued is the most reservations that can wait for one type. It keeps a
+// GPUPlan within the size that the API server stores.
+const MaxQueued = 6000
+
+// MaxLimits is the most ExtensionLimits in a GPUPlan, for the same reason.
+const MaxLimits = 2000
+
+// GPUPlan is the scheduler's checkpoint for the GPUType of the same name. A new
+// leader resumes from it. Only the scheduler writes it.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster
+type GPUPlan struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Bookings holds every reservation that waits.
+	// +optional
+	// +listType=atomic
+	Bookings []Booking `json:"bookings,omitempty"`
+	// Limits holds the live boxes whose extension a booking limits, soonest end first.
+	// +optional
+	// +listType=atomic
+	Limits []ExtensionLimit `json:"limits,omitempty"`
+}
+
+// Booking is a waiting reservation's place in the plan.
+type Booking struct {
+	// UID is that of the reservation's rank 0 pod.
+	UID types.UID `json:"uid"`
+	// Start is the expected start in Unix milliseconds, or unset when none can
+	// be foreseen.
+	// +optional
+	Start int64 `json:"start,omitempty"`
+	// Nodes are in order of rank.
+	// +optional
+	Nodes []string `json:"nodes,omitempty"`
+	// Reason says why there is no start, or why the start is after the promise.
+	// +optional
+	Reason string `json:"reason,omitempty"`
+}
+
+// ExtensionLimit is how far a box can be extended without breaking a promise.
+type ExtensionLimit struct {
+	UID   types.UID   `json:"uid"`
+	Until metav1.Time `json:"until"`
+}
+
+// GPUPlanList is a list of GPUPlans.
+// +kubebuilder:object:root=true
+type GPUPlanList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []GPUPlan `json:"items"`
+}
+
+// HeldNodes returns the nodes that some booking needs.
+func (l *GPUPlanList) HeldNodes() map[string]bool {
+	held := map[string]bool{}
+	for _, plan := range l.Items {
+		for _, booking := range plan.Bookings {
+			for _, node := range booking.Nodes {
+				held[node] = true
+			}
+		}
+	}
+	return held
+}

@@ -1,0 +1,235 @@
+// Package lifecycle ends the reservations that cannot go on, keeps the record
+// of each, and deletes its pods once that is closed.
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
+	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/boxes"
+)
+
+// overstay is how long after its grace a box may take to report that it stopped.
+const overstay = 3 * time.Second
+
+// Controller reconciles one reservation's end.
+type Controller struct {
+	Client client.Client
+	API    client.Reader
+	Clock  clock.PassiveClock
+
+	// seen holds the last sight of each box, by reservation, until the record
+	// says what became of it. Pods have no finalizer, so one can go at any time.
+	mu   sync.Mutex
+	seen map[reconcile.Request]map[int]*corev1.Pod
+}
+
+type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+// Setup registers the controller.
+func (c *Controller) Setup(manager ctrl.Manager) error {
+	c.seen = map[reconcile.Request]map[int]*corev1.Pod{}
+	return ctrl.NewControllerManagedBy(manager).Named("lifecycle").
+		WithOptions(controller.Options{MaxConcurrentReconciles: boxes.Workers}).
+		For(&v1alpha1.ReservationRecord{}).
+		Watches(&corev1.Pod{}, handler.Funcs{
+			CreateFunc: func(_ context.Context, e event.CreateEvent, q queue) { c.see(e.Object, false, q) },
+			UpdateFunc: func(_ context.Context, e event.UpdateEvent, q queue) {
+				c.see(e.ObjectOld, e.ObjectOld.GetUID() != e.ObjectNew.GetUID(), q)
+				c.see(e.ObjectNew, false, q)
+			},
+			DeleteFunc: func(_ context.Context, e event.DeleteEvent, q queue) { c.see(e.Object, true, q) },
+		}).
+		Watches(&corev1.Node{}, handler.Funcs{DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) {
+			var pods corev1.PodList
+			_ = c.Client.List(ctx, &pods, client.MatchingFields{boxes.ByNode: e.Object.GetName()}) // A cache cannot fail.
+			for i := range pods.Items {
+				boxes.Enqueue.Generic(ctx, event.GenericEvent{Object: &pods.Items[i]}, q)
+			}
+		}}).
+		Complete(c)
+}
+
+func (c *Controller) see(object client.Object, gone bool, q queue) {
+	pod, ok := object.(*corev1.Pod)
+	if !ok || !reservation.IsBox(pod) {
+		return
+	}
+	if gone && pod.DeletionTimestamp == nil {
+		pod = pod.DeepCopy()
+		pod.DeletionTimestamp = new(metav1.NewTime(c.Clock.Now()))
+	}
+	request := boxes.Request(pod)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.seen[request] == nil {
+		c.seen[request] = map[int]*corev1.Pod{}
+	}
+	c.seen[request][reservation.Rank(pod)] = pod
+	q.Add(request)
+}
+
+func (c *Controller) recall(request reconcile.Request) []*corev1.Pod {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.seen[request]))
+}
+
+func (c *Controller) forget(request reconcile.Request) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.seen, request)
+}
+
+// Reconcile implements reconcile.Reconciler.
+func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	result, err := c.reconcile(ctx, request)
+	switch {
+	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
+		return reconcile.Result{}, nil // The cache is behind, and its next event brings us back.
+	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+		c.forget(request)
+		return reconcile.Result{}, nil
+	}
+	return result, err
+}
+
+func (c *Controller) reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	existing, err := boxes.Pods(ctx, c.Client, request)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	record := &v1alpha1.ReservationRecord{}
+	if err := c.Client.Get(ctx, request.NamespacedName, record); client.IgnoreNotFound(err) != nil {
+		return reconcile.Result{}, err
+	}
+	// A pod that exists takes the place of a deleted one of the same rank.
+	pods := append(c.recall(request), existing...)
+	if len(pods) == 0 || len(existing) == 0 && record.Reservation.State.Final() {
+		c.forget(request)
+		return c.settleRecord(ctx, record)
+	}
+	if enabled, err := boxes.Enabled(ctx, c.Client, request.Namespace); !enabled && record.Name == "" {
+		c.forget(request)
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+	live, err := reservation.From(pods)
+	if err != nil {
+		return reconcile.Result{}, reconcile.TerminalError(err)
+	}
+	if err := c.markLostNodes(ctx, existing); err != nil {
+		return reconcile.Result{}, err
+	}
+	if !live.State.Final() {
+		state, reason, next := verdict(live, c.Clock.Now())
+		if state.Final() {
+			return reconcile.Result{}, c.pin(ctx, existing, state, reason)
+		}
+		return c.at(next), c.saveRecord(ctx, record, live)
+	}
+	// Nothing is recorded until the outcome is on a pod, where it cannot change.
+	if len(existing) > 0 && !slices.ContainsFunc(existing, isPinned) {
+		return reconcile.Result{}, c.pin(ctx, existing, live.State, live.Reason)
+	}
+	if err := errors.Join(c.spread(ctx, existing, live), c.saveRecord(ctx, record, live)); err != nil {
+		return reconcile.Result{}, err
+	}
+	return c.deletePods(ctx, existing, record.Reservation.EndedAt.Add(live.Terms.Grace.D()+overstay))
+}
+
+func (c *Controller) at(t time.Time) reconcile.Result {
+	if t.IsZero() {
+		return reconcile.Result{}
+	}
+	return reconcile.Result{RequeueAfter: max(t.Sub(c.Clock.Now()), time.Millisecond)}
+}
+
+func isPinned(pod *corev1.Pod) bool {
+	_, pinned := pod.Annotations[keys.EndReason]
+	return pinned
+}
+
+// pin writes an outcome on the lowest rank, unless that pod has changed.
+func (c *Controller) pin(ctx context.Context, pods []*corev1.Pod, state v1alpha1.State, reason string) error {
+	if len(pods) == 0 {
+		return nil
+	}
+	first := slices.MinFunc(pods, func(a, b *corev1.Pod) int { return reservation.Rank(a) - reservation.Rank(b) })
+	patch := reservation.Annotate(keys.EndReason, reservation.EndReason(state, reason))
+	patch.ResourceVersion = first.ResourceVersion
+	return boxes.Patch(ctx, c.Client, first, patch)
+}
+
+// spread tells the rest of a gang, so that its members end together.
+func (c *Controller) spread(ctx context.Context, pods []*corev1.Pod, live *reservation.Live) error {
+	var err error
+	for _, pod := range pods {
+		if !isPinned(pod) {
+			err = errors.Join(err, c.pin(ctx, []*corev1.Pod{pod}, live.State, live.Reason))
+		}
+	}
+	return err
+}
+
+// markLostNodes fails a box at once when its node is deleted. Kubernetes does
+// the same, but a minute later.
+func (c *Controller) markLostNodes(ctx context.Context, pods []*corev1.Pod) error {
+	for _, pod := range pods {
+		key := client.ObjectKey{Name: pod.Spec.NodeName}
+		if key.Name == "" || reservation.Stopped(pod) || !apierrors.IsNotFound(c.Client.Get(ctx, key, &corev1.Node{}, client.UnsafeDisableDeepCopy)) ||
+			!apierrors.IsNotFound(c.API.Get(ctx, key, &corev1.Node{})) {
+			continue
+		}
+		lost := pod.DeepCopy()
+		lost.Status.Phase = corev1.PodFailed
+		lost.Status.Conditions = append(slices.DeleteFunc(lost.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget }),
+			corev1.PodCondition{
+				Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(c.Clock.Now()),
+				Reason: reservation.NodeDeleted, Message: fmt.Sprintf("its node %s was deleted", key.Name),
+			})
+		if err := c.Client.Status().Patch(ctx, lost, client.StrategicMergeFrom(pod)); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deletePods removes the pods that have stopped and, from killAt, those that have not.
+func (c *Controller) deletePods(ctx context.Context, pods []*corev1.Pod, killAt time.Time) (reconcile.Result, error) {
+	var result reconcile.Result
+	for _, pod := range pods {
+		if grace := pod.DeletionGracePeriodSeconds; grace != nil && *grace <= 1 {
+			continue
+		}
+		// A workspace that never ran has no work to save.
+		if !reservation.Stopped(pod) && reservation.HasRun(pod) && c.Clock.Now().Before(killAt) {
+			result = c.at(killAt)
+			continue
+		}
+		// Never 0, which would free the name and the GPUs before the kubelet has.
+		if err := c.Client.Delete(ctx, pod, client.GracePeriodSeconds(1), client.Preconditions{UID: &pod.UID}); client.IgnoreNotFound(err) != nil {
+			return result, err
+		}
+	}
+	return result, nil
+}

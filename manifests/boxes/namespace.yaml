@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpu-boxes
+  labels:
+    kubectl-gpu.dev/enabled: "true"
+    pod-security.kubernetes.io/enforce: baseline

@@ -1,0 +1,93 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: gpuplans.kubectl-gpu.dev
+spec:
+  group: kubectl-gpu.dev
+  names:
+    kind: GPUPlan
+    listKind: GPUPlanList
+    plural: gpuplans
+    singular: gpuplan
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          GPUPlan is the scheduler's checkpoint for the GPUType of the same name. A new
+          leader resumes from it. Only the scheduler writes it.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          bookings:
+            description: Bookings holds every reservation that waits.
+            items:
+              description: Booking is a waiting reservation's place in the plan.
+              properties:
+                nodes:
+                  description: Nodes are in order of rank.
+                  items:
+                    type: string
+                  type: array
+                reason:
+                  description: Reason says why there is no start, or why the start
+                    is after the promise.
+                  type: string
+                start:
+                  description: |-
+                    Start is the expected start in Unix milliseconds, or unset when none can
+                    be foreseen.
+                  format: int64
+                  type: integer
+                uid:
+                  description: UID is that of the reservation's rank 0 pod.
+                  type: string
+              required:
+              - uid
+              type: object
+            type: array
+            x-kubernetes-list-type: atomic
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          limits:
+            description: Limits holds the live boxes whose extension a booking limits,
+              soonest end first.
+            items:
+              description: ExtensionLimit is how far a box can be extended without
+                breaking a promise.
+              properties:
+                uid:
+                  description: |-
+                    UID is a type that holds unique ID values, including UUIDs.  Because we
+                    don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                    intent and helps make sure that UIDs and names do not get conflated.
+                  type: string
+                until:
+                  format: date-time
+                  type: string
+              required:
+              - uid
+              - until
+              type: object
+            type: array
+            x-kubernetes-list-type: atomic
+          metadata:
+            type: object
+        type: object
+    served: true
+    storage: true

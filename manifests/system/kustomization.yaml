@@ -1,0 +1,18 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - scheduler.yaml
+  - webhook.yaml
+  - controller.yaml
+  - roles.yaml
+  - guards.yaml
+configMapGenerator:
+  - name: kubectl-gpu-scheduler
+    namespace: kubectl-gpu-system
+    files:
+      - config.yaml=scheduler-config.yaml
+patches:
+  - path: hardening.yaml
+    target:
+      kind: Deployment

@@ -1,0 +1,62 @@
+# Bind this in an enabled namespace, with a RoleBinding. It must never gain
+# pods/eviction, pods/binding, bindings or pods/status, which go round the guards.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-gpu-user
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
+  # Bound in a namespace, this reads that one alone.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: [kubectl-gpu.dev]
+    resources: [reservationrecords]
+    verbs: [get, list, watch]
+---
+# What is free and when. None of it names a user.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-gpu-availability
+rules:
+  - apiGroups: [kubectl-gpu.dev]
+    resources: [gputypes, gpuplans, gpupolicies]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kubectl-gpu-availability
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubectl-gpu-availability}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+---
+# The lease tells the plugin whether those figures are current.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kubectl-gpu-availability
+  namespace: kubectl-gpu-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kubectl-gpu-scheduler, kubectl-gpu-controller]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kubectl-gpu-availability
+  namespace: kubectl-gpu-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kubectl-gpu-availability}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}

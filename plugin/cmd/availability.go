@@ -1,0 +1,133 @@
+package cmd
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubectl-gpu/kubectl-gpu/api/human"
+	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
+)
+
+type availabilityOptions struct {
+	typed    string
+	duration time.Duration
+	watch    bool
+	output   format
+}
+
+func (a *app) availability() *cobra.Command {
+	var o availabilityOptions
+	cmd := &cobra.Command{
+		Use: "availability [TYPE]", Aliases: []string{"avail"}, Args: cobra.MaximumNArgs(1),
+		Short: "Show what is free, and when each size would start",
+		Example: `  kubectl gpu availability
+  kubectl gpu availability h100 --hours 2`,
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			o.typed = optional(args)
+			if o.watch {
+				redraw := a.redraw(o.output)
+				return c.WatchFleet(ctx, func(fleet *client.Fleet) error {
+					return redraw(func(w io.Writer) error { return a.writeAvailability(w, fleet, &o) })
+				})
+			}
+			fleet, err := c.Fleet(ctx)
+			if err != nil {
+				return err
+			}
+			return a.writeAvailability(a.Out, fleet, &o)
+		}),
+	}
+	addDurationFlags(cmd, &o.duration, "the length of request to answer for")
+	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "keep showing changes")
+	o.output.addFlag(cmd)
+	return cmd
+}
+
+func (a *app) writeAvailability(w io.Writer, fleet *client.Fleet, o *availabilityOptions) error {
+	all, err := fleet.Availability(o.typed, o.duration)
+	if err != nil {
+		return err
+	}
+	return o.output.print(w, items[client.Availability]{all}, func() error {
+		if len(all) == 0 {
+			a.notef("This cluster has nothing to reserve. An admin can run `kubectl get gputypes` to see what was discovered.")
+			return nil
+		}
+		t := newTable("TYPE", "ARCH", "MEMORY", "FREE", "LARGEST", "QUEUE", "START FOR "+human.Duration(time.Duration(all[0].Seconds)*time.Second))
+		var notes []string
+		for _, item := range all {
+			memory := "-"
+			if item.GPUMemory > 0 {
+				memory = human.Size((item.GPUMemory + 1<<29) >> 30 << 30)
+			}
+			waits := waitsOf(fleet, item.Sizes)
+			t.add(item.Type, dash(item.Architecture), memory, fmt.Sprintf("%d/%d", item.Free, item.Total), strconv.Itoa(item.Largest), strconv.Itoa(item.Queued), waits[0])
+			t.paint(3, map[bool]colour{true: green, false: yellow}[item.Largest > 0])
+			for _, wait := range waits[1:] {
+				t.add("", "", "", "", "", "", wait)
+			}
+			notes = append(notes, notesOn(item)...)
+		}
+		if fleet.Stale {
+			notes = append(notes, "The scheduler is not running, so these figures may be stale and nothing can start.")
+		}
+		if err := t.write(w, a.coloured()); err != nil || len(notes) == 0 {
+			return err
+		}
+		_, err := fmt.Fprintf(w, "\n%s\n", strings.Join(notes, "\n"))
+		return err
+	})
+}
+
+func dash(text string) string {
+	if text == "" {
+		return "-"
+	}
+	return text
+}
+
+// waitsOf joins neighbouring sizes that would start together: "1-4: now", "8: in 1h24m".
+func waitsOf(fleet *client.Fleet, sizes []client.Size) []string {
+	var waits []string
+	for i := 0; i < len(sizes); {
+		first, wait := sizes[i], waitOf(fleet, sizes[i])
+		for i++; i < len(sizes) && waitOf(fleet, sizes[i]) == wait; {
+			i++
+		}
+		span := strconv.Itoa(first.GPUs)
+		if last := sizes[i-1]; last.GPUs != first.GPUs {
+			span += "-" + strconv.Itoa(last.GPUs)
+		}
+		waits = append(waits, span+": "+wait)
+	}
+	if waits == nil {
+		return []string{"-"}
+	}
+	return waits
+}
+
+func waitOf(fleet *client.Fleet, size client.Size) string {
+	if size.ExpectedStart == nil {
+		return "not foreseen"
+	}
+	return human.Relative(size.ExpectedStart.Time, fleet.Now)
+}
+
+func notesOn(item client.Availability) []string {
+	var notes []string
+	if item.Unavailable > 0 {
+		notes = append(notes, fmt.Sprintf("%s: %d unavailable (unhealthy, or on nodes that are not ready or cordoned).", item.Type, item.Unavailable))
+	}
+	for i, size := range item.Sizes {
+		if size.NowForSeconds > 0 && (i+1 == len(item.Sizes) || item.Sizes[i+1].NowForSeconds != size.NowForSeconds) {
+			notes = append(notes, fmt.Sprintf("%s: up to %d could start now with --duration %s.", item.Type, size.GPUs, human.Duration(time.Duration(size.NowForSeconds)*time.Second)))
+		}
+	}
+	return notes
+}

@@ -1,0 +1,179 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
+	"github.com/kubectl-gpu/kubectl-gpu/scheduler/planner"
+)
+
+const (
+	checkpointInterval = time.Second
+	checkpointTimeout  = 5 * time.Second
+)
+
+// checkpoint tracks the stored GPUPlans. Together with the pods they always
+// describe a plan that keeps every promise, for a new leader to resume from.
+type checkpoint struct {
+	stored map[string]*v1alpha1.GPUPlan
+	byUID  map[types.UID]*v1alpha1.Booking
+	byNode map[string][]*v1alpha1.Booking
+	// limits are worked out with the status, by type.
+	limits map[string][]v1alpha1.ExtensionLimit
+
+	// restored is set once the first pods have been planned.
+	restored bool
+	// A stale checkpoint is written within a second, an urgent one at once.
+	stale, urgent bool
+	savedAt       time.Time
+}
+
+func (e *Engine) loadCheckpoint(ctx context.Context) error {
+	list, err := e.Custom.Plans.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	e.checkpoint.stored = map[string]*v1alpha1.GPUPlan{}
+	for i := range list.Items {
+		e.checkpoint.stored[list.Items[i].Name] = &list.Items[i]
+	}
+	e.checkpoint.index()
+	return nil
+}
+
+func (c *checkpoint) index() {
+	c.byUID, c.byNode = map[types.UID]*v1alpha1.Booking{}, map[string][]*v1alpha1.Booking{}
+	for _, plan := range c.stored {
+		for i := range plan.Bookings {
+			booking := &plan.Bookings[i]
+			c.byUID[booking.UID] = booking
+			for _, node := range booking.Nodes {
+				c.byNode[node] = append(c.byNode[node], booking)
+			}
+		}
+	}
+}
+
+// booking returns what is stored for an entry.
+func (c *checkpoint) booking(entry *entry) planner.Booking {
+	booking := planner.Booking{Start: planner.Never, Promise: entry.promise}
+	if stored := c.byUID[entry.uid]; stored != nil && stored.Start > 0 {
+		booking.Start, booking.Nodes = planner.Time(stored.Start), stored.Nodes
+	}
+	return booking
+}
+
+// claim makes the checkpoint urgent if it has given another reservation any of
+// the time that uid is about to take.
+func (c *checkpoint) claim(uid types.UID, taken planner.Booking) {
+	c.stale = true
+	for _, node := range taken.Nodes {
+		for _, booking := range c.byNode[node] {
+			c.urgent = c.urgent || booking.UID != uid && planner.Time(booking.Start) < taken.End
+		}
+	}
+}
+
+func (c *checkpoint) due(now time.Time) time.Time {
+	if c.stale {
+		return c.savedAt.Add(checkpointInterval)
+	}
+	return now.Add(time.Hour)
+}
+
+// saveCheckpoint writes the plans that have changed, if it is time to.
+func (e *Engine) saveCheckpoint(ctx context.Context) error {
+	c := &e.checkpoint
+	if !c.urgent && e.now.Before(c.due(e.now)) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkpointTimeout)
+	defer cancel()
+	defer c.index()
+	bookings := e.bookings()
+	names := slices.Concat(slices.Collect(maps.Keys(bookings)), slices.Collect(maps.Keys(c.stored)))
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		plan := &v1alpha1.GPUPlan{ObjectMeta: metav1.ObjectMeta{Name: name}, Bookings: bookings[name], Limits: c.limits[name]}
+		var err error
+		switch old := c.stored[name]; {
+		case old == nil:
+			plan, err = e.Custom.Plans.Create(ctx, plan, metav1.CreateOptions{})
+		case equality.Semantic.DeepEqual(old.Bookings, plan.Bookings) && equality.Semantic.DeepEqual(old.Limits, plan.Limits):
+			continue
+		default:
+			plan.ResourceVersion = old.ResourceVersion
+			plan, err = e.Custom.Plans.Update(ctx, plan, metav1.UpdateOptions{})
+		}
+		if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
+			// A write whose answer was lost, or someone's edit.
+			err = cmp.Or(e.loadCheckpoint(ctx), err)
+		}
+		if err != nil {
+			return fmt.Errorf("writing GPUPlan %s: %w", name, err)
+		}
+		c.stored[name], c.savedAt = plan, e.now
+	}
+	c.stale, c.urgent = false, false
+	return nil
+}
+
+// bookings returns the place of every waiting reservation, by type.
+func (e *Engine) bookings() map[string][]v1alpha1.Booking {
+	byType := map[string][]v1alpha1.Booking{}
+	for entry := range e.waiting {
+		stored := v1alpha1.Booking{UID: entry.uid}
+		booking, planned := e.plan.Lookup(entry.request.ID)
+		if planned && booking.Start < planner.Never {
+			stored.Start, stored.Nodes = int64(booking.Start), booking.Nodes
+		} else {
+			stored.Reason = e.whyNoStart(entry)
+		}
+		switch late := entry.promise > 0 && entry.launch == nil && (!planned || booking.Start > entry.promise); {
+		case !late:
+			entry.lateBecause = ""
+		case entry.lateBecause == "":
+			entry.lateBecause = cmp.Or(entry.blocked, e.lastLoss, "a box before it is slow to leave, or the scheduler was down")
+			e.Events.Eventf(entry.live.First(), nil, corev1.EventTypeWarning, "StartDelayed", "Planning",
+				"The promised start cannot be kept: %s", entry.lateBecause)
+			fallthrough
+		default:
+			stored.Reason = "delayed because " + entry.lateBecause + "; " + cmp.Or(stored.Reason, "it keeps its place")
+		}
+		byType[entry.live.Type] = append(byType[entry.live.Type], stored)
+	}
+	for _, bookings := range byType {
+		slices.SortFunc(bookings, func(a, b v1alpha1.Booking) int {
+			return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.UID, b.UID))
+		})
+	}
+	return byType
+}
+
+func (e *Engine) whyNoStart(entry *entry) string {
+	if entry.blocked != "" || entry.pool == nil {
+		return entry.blocked
+	}
+	switch nodes := entry.pool.LargestZone(); {
+	case nodes < entry.request.Nodes && len(entry.avoid) > 0:
+		node := slices.Min(slices.Collect(maps.Keys(entry.avoid)))
+		return fmt.Sprintf("node %s refused it: %s", node, entry.avoid[node])
+	case nodes == 0:
+		return "no usable node of its type matches its selectors, tolerations and volumes"
+	case nodes < entry.request.Nodes:
+		return fmt.Sprintf("it needs %d whole nodes in one zone, and no zone has more than %d that it can use", entry.request.Nodes, nodes)
+	case entry.request.End > 0:
+		return "nothing is expected to come free before its end time"
+	}
+	return "what it needs is unhealthy, or held by pods that have no end time"
+}

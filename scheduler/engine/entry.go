@@ -1,0 +1,239 @@
+package engine
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
+	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
+	"github.com/kubectl-gpu/kubectl-gpu/scheduler/planner"
+)
+
+// entry is what the engine knows of one reservation.
+type entry struct {
+	uid  types.UID
+	pods map[types.UID]*corev1.Pod
+	live *reservation.Live
+
+	device  corev1.ResourceName
+	request planner.Request
+	// pool is set while the entry is in the planner and has no pod bound.
+	pool    *pool
+	promise planner.Time
+	// blocked says why the entry is kept out of the planner.
+	blocked string
+	// avoid holds the nodes that a stock filter refused, with its reason.
+	avoid map[string]string
+	// lateBecause is set while the promise cannot be kept.
+	lateBecause string
+
+	launch *launch
+	// startupEnd is the end of the booking, which stands until the box is up.
+	startupEnd planner.Time
+	// expires may be ahead of the pods, until they are patched.
+	expires time.Time
+	// endingSince is when a running reservation was first seen to be over.
+	endingSince time.Time
+
+	// answer and failure are to be written to the pods.
+	answer  *keys.Extension
+	failure string
+	// patched holds the last patch sent to each pod, so that none is sent twice.
+	patched map[types.UID]string
+}
+
+func newEntry(uid types.UID) *entry {
+	return &entry{uid: uid, pods: map[types.UID]*corev1.Pod{}, avoid: map[string]string{}, patched: map[types.UID]string{}}
+}
+
+// tail is the time from a box's end until its GPUs are free.
+func (entry *entry) tail() planner.Time {
+	return length(entry.live.Terms.Grace.D() + entry.live.Terms.Teardown.D())
+}
+
+// read derives the reservation and its request from the pods.
+func (entry *entry) read() {
+	live, err := reservation.From(slices.Collect(maps.Values(entry.pods)))
+	if entry.live = live; err != nil {
+		return
+	}
+	if live.StartBy != nil {
+		entry.promise = instant(live.StartBy.Time)
+	}
+	if entry.request.ID != "" {
+		return
+	}
+	terms, requests := live.Terms, requestsOf(live.First())
+	entry.request = planner.Request{
+		ID: string(entry.uid), Nodes: terms.Members, CPU: requests.Cpu().MilliValue(), Memory: requests.Memory().Value(),
+		Length: length(terms.Startup.D()+terms.Duration.D()) + entry.tail(), Give: length(terms.Startup.D()), At: instant(terms.At),
+	}
+	if !terms.Until.IsZero() {
+		entry.request.End, entry.request.Length, entry.request.Give = instant(terms.Until)+entry.tail(), entry.tail()+planner.Second, 0
+	}
+	for name, quantity := range requests {
+		if hardware.IsDevice(name) {
+			entry.device, entry.request.Units = name, int(quantity.Value())
+		}
+	}
+}
+
+// syncEntries tells the planner of the reservations that have changed: first
+// what is gone or running, then what was promised, then newcomers in order.
+func (e *Engine) syncEntries() {
+	var queued []*entry
+	var running []*entry
+	for entry := range e.stale {
+		switch entry.read(); {
+		case entry.live == nil:
+			e.Gate.Forget(entry.uid)
+			e.withdraw(entry)
+			e.waiting.Delete(entry)
+			e.pending.Delete(entry)
+			e.starting.Delete(entry)
+			delete(e.entries, entry.uid)
+		case entry.live.StartedAt != nil:
+			e.syncRunning(entry)
+			running = append(running, entry)
+		case entry.live.State.Final() || entry.failure != "":
+			if e.Gate.Close(entry.uid) {
+				e.withdraw(entry)
+				e.waiting.Delete(entry)
+			}
+			e.pending.Insert(entry)
+		default:
+			queued = append(queued, entry)
+		}
+	}
+	clear(e.stale)
+	slices.SortFunc(queued, func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(cmp.Or(a.promise, planner.Never), cmp.Or(b.promise, planner.Never)),
+			reservation.Compare(&a.live.Reservation, &b.live.Reservation))
+	})
+	for _, entry := range queued {
+		e.syncQueued(entry)
+	}
+	e.checkpoint.restored = true
+	for _, entry := range running {
+		e.answerExtension(entry)
+	}
+	for entry := range e.starting {
+		e.creditStartup(entry)
+	}
+}
+
+// withdraw takes an entry out of the planner.
+func (e *Engine) withdraw(entry *entry) {
+	e.plan.Release(string(entry.uid))
+	e.leaveQueue(entry)
+}
+
+func (e *Engine) leaveQueue(entry *entry) {
+	e.dropPool(entry.pool)
+	entry.pool, entry.launch = nil, nil
+	e.launching.Delete(entry)
+	e.unpromised.Delete(entry)
+}
+
+func (e *Engine) syncQueued(entry *entry) {
+	e.waiting.Insert(entry)
+	if entry.launch != nil || entry.promise > 0 && entry.live.StartBy == nil {
+		e.pending.Insert(entry)
+	}
+	if entry.launch != nil || entry.blocked == membersMissing && len(entry.pods) < entry.request.Nodes {
+		return
+	}
+	c, err := e.constraintsOf(entry)
+	if entry.blocked = ""; err != nil {
+		e.withdraw(entry)
+		entry.blocked = err.Error()
+		return
+	}
+	p := e.usePool(c)
+	if p == entry.pool {
+		e.dropPool(p)
+		return
+	}
+	e.withdraw(entry)
+	entry.pool, entry.request.Pool = p, p.Pool
+	switch {
+	case entry.promise > 0 && !e.checkpoint.restored:
+		e.plan.Restore(e.instant(), entry.request, e.checkpoint.booking(entry))
+	case !e.plan.Submit(e.instant(), entry.request, entry.promise):
+		e.refuseWindow(entry)
+	case entry.promise == 0:
+		e.unpromised.Insert(entry)
+	}
+}
+
+// refuseWindow fails a booking whose window is taken, and names the nearest.
+func (e *Engine) refuseWindow(entry *entry) {
+	reason := "that window is taken, and no other can be foreseen"
+	if nearest := e.plan.Nearest(e.instant(), entry.request); nearest < planner.Never {
+		// Round away from the taken window, to a time that can be typed back.
+		if nearest > entry.request.At {
+			nearest += planner.Second - 1
+		}
+		reason = reservation.WindowTaken + timeOf(nearest).UTC().Format(time.RFC3339)
+	}
+	e.fail(entry, reason)
+}
+
+func (e *Engine) fail(entry *entry, reason string) {
+	entry.failure = reservation.EndReason(v1alpha1.Failed, reason)
+	e.pending.Insert(entry)
+	if e.Gate.Close(entry.uid) {
+		e.withdraw(entry)
+		e.waiting.Delete(entry)
+	}
+}
+
+// syncRunning holds the nodes of a reservation that has a pod bound.
+func (e *Engine) syncRunning(entry *entry) {
+	live := entry.live
+	if e.waiting.Has(entry) || entry.request.Pool == nil {
+		e.waiting.Delete(entry)
+		e.leaveQueue(entry)
+		entry.request.Pool = planner.NewPool(string(entry.device))
+	}
+	for _, pod := range live.Members() {
+		if expires := keys.ParseTime(pod.Annotations[keys.ExpiresAt]); expires.After(entry.expires) {
+			entry.expires = expires
+		}
+	}
+	if live.State.Final() && entry.endingSince.IsZero() {
+		entry.endingSince = e.now
+	}
+	if live.State.Final() || !live.Unbound() {
+		e.Gate.Forget(entry.uid)
+	}
+	e.starting.Insert(entry)
+	e.pending.Insert(entry)
+	e.hold(entry)
+}
+
+func (e *Engine) hold(entry *entry) {
+	live := entry.live
+	var nodes []string
+	for rank, pod := range live.Pods {
+		switch {
+		case pod == nil:
+		case pod.Spec.NodeName != "":
+			nodes = append(nodes, pod.Spec.NodeName)
+		case !live.State.Final() && rank < len(live.Nodes):
+			nodes = append(nodes, live.Nodes[rank])
+		}
+	}
+	end := max(instant(entry.expires)+entry.tail(), entry.startupEnd)
+	if !entry.endingSince.IsZero() {
+		end = min(end, instant(entry.endingSince)+entry.tail())
+	}
+	e.plan.Hold(e.instant(), entry.request, nodes, end)
+}

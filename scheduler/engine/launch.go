@@ -1,0 +1,188 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
+	"github.com/kubectl-gpu/kubectl-gpu/scheduler/gate"
+	"github.com/kubectl-gpu/kubectl-gpu/scheduler/planner"
+)
+
+const (
+	launchPoll = 250 * time.Millisecond
+	// refusalPatience is how long a stock filter may refuse a planned node
+	// before the request is planned elsewhere.
+	refusalPatience = 3 * time.Second
+	// memberPatience is how long a gang's nodes wait for its members to be made.
+	memberPatience = 10 * time.Second
+	// gangPatience is how long a gang may take to get all members to the barrier.
+	gangPatience = 20 * time.Second
+
+	membersMissing = "its other members have not been created; an admin should check the controller"
+)
+
+// launch is a start that the planner has made, and that is not bound yet.
+type launch struct {
+	booking planner.Booking
+	since   time.Time
+	// refusedSince and retried time the answer to a refusal.
+	refusedSince, retried time.Time
+}
+
+func (e *Engine) launch(entry *entry, booking planner.Booking) {
+	entry.launch, entry.startupEnd = &launch{booking: booking, since: e.now}, booking.End
+	e.unpromised.Delete(entry)
+	e.launching.Insert(entry)
+	e.pending.Insert(entry)
+	e.checkpoint.claim(entry.uid, booking)
+}
+
+// watchLaunch gives up a start that is not going to be bound.
+func (e *Engine) watchLaunch(entry *entry) {
+	l, waited := entry.launch, e.now.Sub(entry.launch.since)
+	again := func() bool {
+		closed := e.Gate.Close(entry.uid)
+		if closed {
+			e.withdraw(entry)
+			e.stale.Insert(entry)
+		}
+		return closed
+	}
+	refusal, refused := e.Gate.Refused(entry.uid)
+	if !refused {
+		l.refusedSince = e.now
+	}
+	switch {
+	case e.stale.Has(entry) || entry.failure != "":
+	case slices.ContainsFunc(l.booking.Nodes, func(name string) bool {
+		n := e.nodes[name]
+		return n == nil || n.object == nil || !e.admits(entry.pool, n)
+	}):
+		again()
+	case len(entry.pods) < entry.request.Nodes:
+		if waited > memberPatience && again() {
+			entry.blocked = membersMissing
+		}
+	case refused && e.now.Sub(latest(l.refusedSince, l.since)) > refusalPatience:
+		if again() {
+			entry.avoid[refusal.Node] = refusal.Reason
+			e.lastLoss = fmt.Sprintf("node %s refused a box: %s", refusal.Node, refusal.Reason)
+		}
+	case entry.request.Nodes > 1 && waited > gangPatience:
+		e.fail(entry, "the gang could not be bound whole"+bindErrors(entry.live))
+	case refused && e.now.Sub(l.retried) >= launchPoll:
+		l.retried = e.now
+		e.pending.Insert(entry)
+	}
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+func bindErrors(live *reservation.Live) string {
+	for _, pod := range live.Members() {
+		for _, c := range pod.Status.Conditions {
+			if c.Type == corev1.PodScheduled && c.Message != "" {
+				return fmt.Sprintf(": rank %d: %s", reservation.Rank(pod), c.Message)
+			}
+		}
+	}
+	return " within " + gangPatience.String()
+}
+
+// carryOut opens an entry's gate if its time has come, and writes to its pods
+// what they do not say yet.
+func (e *Engine) carryOut(ctx context.Context, entry *entry) {
+	live := entry.live
+	if live.State.Final() {
+		return
+	}
+	switch {
+	case entry.failure != "":
+	case entry.launch != nil && len(entry.pods) == entry.request.Nodes:
+		e.open(entry, entry.launch.booking.Nodes)
+	case live.StartedAt != nil && live.Unbound() && len(live.Nodes) == len(live.Pods):
+		e.open(entry, live.Nodes) // An earlier leader died between binds.
+	}
+	for _, pod := range live.Members() {
+		e.patch(ctx, entry, pod)
+	}
+}
+
+func (e *Engine) open(entry *entry, nodes []string) {
+	live, promise := entry.live, entry.promise
+	unbound := slices.DeleteFunc(live.Members(), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
+	e.Gate.Open(gate.Start{UID: entry.uid, Pods: unbound, Nodes: nodes, Annotations: func() map[string]string {
+		started := e.Clock.Now()
+		expires := started.Truncate(time.Second).Add(live.Terms.Duration.D())
+		if !live.Terms.Until.IsZero() {
+			expires = live.Terms.Until
+		}
+		if live.StartedAt != nil {
+			started, expires = live.StartedAt.Time, live.ExpiresAt.Time
+		}
+		startBy := started
+		if promise > 0 {
+			startBy = timeOf(promise)
+		}
+		annotations := map[string]string{
+			keys.StartBy: keys.FormatTime(startBy), keys.StartedAt: keys.FormatTime(started), keys.ExpiresAt: keys.FormatTime(expires),
+		}
+		if len(nodes) > 1 {
+			annotations[keys.Nodes] = strings.Join(nodes, ",")
+		}
+		return annotations
+	}})
+}
+
+func (e *Engine) patch(ctx context.Context, entry *entry, pod *corev1.Pod) {
+	patch := reservation.Patch{Annotations: map[string]*string{}}
+	if pod.Spec.NodeName != "" && entry.expires.After(keys.ParseTime(pod.Annotations[keys.ExpiresAt])) {
+		patch.Annotations[keys.ExpiresAt] = new(keys.FormatTime(entry.expires))
+	}
+	if pod == entry.live.First() {
+		if entry.promise > 0 && entry.live.StartBy == nil && entry.launch == nil {
+			patch.Annotations[keys.StartBy] = new(keys.FormatTime(timeOf(entry.promise)))
+		}
+		// These two answer one version of the pod, and must not land on another.
+		if entry.answer != nil {
+			patch.Annotations[keys.Extend], patch.Annotations[keys.ExtendAnswer] = nil, new(entry.answer.String())
+			patch.ResourceVersion = pod.ResourceVersion
+		}
+		if entry.failure != "" {
+			patch.Annotations[keys.EndReason], patch.ResourceVersion = new(entry.failure), pod.ResourceVersion
+		}
+	}
+	body := patch.For(pod)
+	sent := pod.ResourceVersion + string(body)
+	if len(patch.Annotations) == 0 || entry.patched[pod.UID] == sent {
+		return
+	}
+	entry.patched[pod.UID] = sent
+	e.async(func() error {
+		_, err := e.Core.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{})
+		if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+			return nil // The informer is about to bring the news.
+		}
+		return err
+	}, func(err error) {
+		if err != nil && e.entries[entry.uid] == entry {
+			delete(entry.patched, pod.UID)
+			e.stale.Insert(entry)
+		}
+	})
+}

@@ -1,0 +1,86 @@
+package planner
+
+import "slices"
+
+// maxWindows bounds the list that Windows returns.
+const maxWindows = 12
+
+// Window is a time in which a request could run. End is Never if it is at least
+// as long as the longest that was asked about.
+type Window struct{ Start, End Time }
+
+// Windows returns when a request like r could start, for every length from
+// r.Length to maxLength: it would be in the first window that is long enough.
+// There are none when no start can be foreseen.
+func (p *Planner) Windows(now Time, r Request, maxLength Time) []Window {
+	p.settle(now)
+	j := p.newJob(r, 0)
+	shortest := r.Length
+
+	var windows []Window
+	undisturbed := max(p.lasts(j, now), now+shortest-1)
+	end := longest(undisturbed, now+maxLength, func(end Time) *change {
+		j.Length = end - now
+		return p.tryCutIn(now, j, now, j.Pool.seats)
+	})
+	for start := now; ; {
+		if end-start >= maxLength {
+			return append(windows, Window{start, Never})
+		}
+		if end-start >= shortest {
+			windows = append(windows, Window{start, end})
+		}
+		j.Length = max(shortest, end-start+1)
+		if len(windows) == maxWindows-1 {
+			j.Length = maxLength
+		}
+		if start = p.earliest(j, start, Never).start; start == Never {
+			return windows
+		}
+		end = p.lasts(j, start)
+	}
+}
+
+// lasts returns the latest end that the job could have if it began at start.
+func (p *Planner) lasts(j *job, start Time) Time {
+	latest := start
+	var ends []Time
+	for zone := range j.Pool.zones {
+		ends = ends[:0]
+		for _, s := range zone {
+			p.steps++
+			if end := s.freeUntil(j, start); end > latest {
+				ends = append(ends, end)
+			}
+		}
+		if len(ends) >= j.Nodes {
+			slices.Sort(ends)
+			latest = ends[len(ends)-j.Nodes]
+		}
+	}
+	return latest
+}
+
+// Nearest returns the free start that is closest to r.At, or Never.
+func (p *Planner) Nearest(now Time, r Request) Time {
+	p.settle(now)
+	wanted := r.At
+	if r.End > 0 {
+		r.Length = r.End - wanted
+	}
+	r.At, r.End = 0, 0
+	j := p.newJob(r, 0)
+	nearest := p.earliest(j, wanted, Never).start
+	for low, high := now, wanted; low <= high; {
+		mid := low + (high-low)/2
+		start := p.earliest(j, mid, wanted).start
+		if start == Never {
+			high = mid - 1
+			continue
+		}
+		if low = start + 1; wanted-start <= max(nearest-wanted, wanted-nearest) {
+			nearest = start
+		}
+	}
+	return nearest
+}

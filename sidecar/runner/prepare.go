@@ -1,0 +1,139 @@
+package runner
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/wire"
+)
+
+// startedMarker outlives a restart of the workspace container.
+const startedMarker = keys.SharedDir + "/started"
+
+// prepare makes the workspace ready for shells, and reports whether it has run
+// before. A step that fails is reported and the box starts anyway, since a
+// shell is what the user needs to put it right.
+func (r *runner) prepare() (restarted bool) {
+	_, err := os.Stat(startedMarker)
+	if restarted = err == nil; restarted {
+		notice("The workspace restarted, most likely because it ran out of memory. Its processes ended, and %s is intact.", keys.Home)
+	}
+	for _, step := range []func() error{
+		func() error { return writeFile(startedMarker, "", 0o644) },
+		r.setUpAccount, r.setUpHome, r.setUpGang, emptySharedMemory,
+	} {
+		if err := step(); err != nil {
+			notice("Part of the box could not be set up: %v", err)
+		}
+	}
+	return restarted
+}
+
+func writeFile(path, text string, mode os.FileMode) error {
+	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), mode))
+}
+
+// emptySharedMemory frees what dead processes left, which still counts against the pod.
+func emptySharedMemory() error {
+	entries, err := os.ReadDir("/dev/shm")
+	for _, entry := range entries {
+		err = errors.Join(err, os.RemoveAll(filepath.Join("/dev/shm", entry.Name())))
+	}
+	return err
+}
+
+// setUpGang lets the members reach each other by name with no prompt. It works
+// through the system's ssh_config, and leaves the user's ~/.ssh alone.
+func (r *runner) setUpGang() error {
+	info := r.info.Load()
+	if info.Terms.Members == 1 {
+		return nil
+	}
+	pem, err := os.ReadFile(filepath.Join(keys.GangDir, keys.GangKeyFile))
+	if err != nil {
+		return err
+	}
+	key, err := ssh.ParsePrivateKey(pem)
+	if err != nil {
+		return err
+	}
+	var hosts, hostfile strings.Builder
+	for rank := range info.Terms.Members {
+		host := keys.Hostname(info.Name, rank)
+		fmt.Fprintf(&hosts, " %s %[1]s.*", host)
+		fmt.Fprintf(&hostfile, "%s slots=%d\n", host, info.Terms.Count/info.Terms.Members)
+	}
+	// ssh refuses a key that others can read, as a mounted one is.
+	identity, knownHosts := filepath.Join(wire.UserDir, "gang-key"), filepath.Join(keys.SharedDir, "gang-known-hosts")
+	const systemConfig = "/etc/ssh/ssh_config"
+	imageConfig, _ := os.ReadFile(systemConfig) // An image need not have one.
+	config := fmt.Sprintf("Host%s\n  Port %d\n  IdentityFile %s\n  IdentitiesOnly yes\n  HostKeyAlias gang\n  GlobalKnownHostsFile %s\n"+
+		"  UserKnownHostsFile /dev/null\n  StrictHostKeyChecking yes\n  ConnectionAttempts 10\nHost *\n%s",
+		hosts.String(), keys.GangSSHPort, identity, knownHosts, imageConfig)
+	return errors.Join(
+		writeFile(keys.Hostfile, hostfile.String(), 0o644),
+		writeFile(knownHosts, "gang "+string(ssh.MarshalAuthorizedKey(key.PublicKey())), 0o644),
+		r.account.asUser(func() error { return writeFile(identity, string(pem), 0o600) }),
+		writeFile(systemConfig, config, 0o644),
+	)
+}
+
+// startUp starts what runs without being asked for over SSH.
+func (r *runner) startUp(argv []string, restarted bool) {
+	script := filepath.Join(keys.Home, "startup.sh")
+	if stat, err := os.Stat(script); err == nil {
+		argv := []string{script}
+		if stat.Mode()&0o100 == 0 {
+			argv = []string{r.account.shell, script}
+		}
+		go func() {
+			if status := r.runLogged(argv, filepath.Join(keys.Home, "startup.log")); status != 0 {
+				notice("~/startup.sh exited with status %d; see ~/startup.log.", status)
+			}
+		}()
+	}
+	if r.info.Load().Terms.Jupyter {
+		go r.runLogged([]string{keys.BoxBinary, "jupyter"}, filepath.Join(wire.UserDir, "jupyter-start.log"))
+	}
+	switch {
+	case len(argv) == 0:
+	case restarted:
+		// The command was killed with the workspace, and may not be safe to run twice.
+		r.end(keys.Exit{Cause: keys.CommandEnded, Status: 137})
+	default:
+		go func() { r.end(keys.Exit{Cause: keys.CommandEnded, Status: r.run(argv, os.Stdout)}) }()
+	}
+}
+
+func (r *runner) runLogged(argv []string, logPath string) int {
+	var output *os.File
+	err := r.account.asUser(func() (err error) {
+		output, err = os.OpenFile(logPath, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
+		return err
+	})
+	if err != nil {
+		log.Printf("running %s: %v", argv[0], err)
+		return cannotExecute
+	}
+	defer output.Close()
+	return r.run(argv, output)
+}
+
+// run runs a program with no input, and returns its exit status.
+func (r *runner) run(argv []string, output *os.File) int {
+	input, err := os.Open(os.DevNull)
+	if err != nil {
+		log.Printf("running %s: %v", argv[0], err)
+		return cannotExecute
+	}
+	defer input.Close()
+	_, status := r.spawn(&wire.Spawn{Argv: argv}, []*os.File{input, output, output})
+	return <-status
+}

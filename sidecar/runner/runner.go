@@ -1,0 +1,119 @@
+// Package runner is the workspace's first process. It starts what the sidecar
+// asks for, reaps orphans, warns of the end, and ends the box on time.
+package runner
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/podinfo"
+)
+
+const terminationLog = "/dev/termination-log"
+
+type runner struct {
+	info     atomic.Pointer[podinfo.Info]
+	account  account
+	children *children
+	// exit takes the first reason to stop that comes from inside the box.
+	exit chan keys.Exit
+}
+
+// Run runs the workspace until its end. The pod's own command, if any, is argv.
+func Run(argv []string) error {
+	if os.Getpid() != 1 {
+		// It signals every process that it can see.
+		return errors.New("the runner must be the first process of its container")
+	}
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM)
+	// Any other signal from a user's `kill` or `pkill` must not end the box.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGABRT, syscall.SIGPIPE)
+
+	info, changes, err := podinfo.Watch(keys.PodInfoDir)
+	if err != nil {
+		return err
+	}
+	r := &runner{children: reapChildren(), exit: make(chan keys.Exit, 1)}
+	r.info.Store(info)
+	if info.EndReason == "" {
+		restarted := r.prepare()
+		if err := r.listen(); err != nil {
+			return err
+		}
+		go r.guardMemory()
+		r.startUp(argv, restarted)
+	}
+
+	exit, why := r.waitForEnd(changes, stop)
+	log.Printf("stopping: %s", why)
+	message, err := json.Marshal(exit)
+	if err := errors.Join(err, os.WriteFile(terminationLog, message, 0o644)); err != nil {
+		log.Printf("writing the termination message: %v", err)
+	}
+	grace := info.Terms.Grace.D()
+	broadcast(fmt.Sprintf("%s is ending: %s", info.Name, why), fmt.Sprintf("Programs get SIGTERM now, and %s to save their work.", grace))
+	stopEverything(grace)
+	r.children.drain()
+	// Status 0 keeps the kubelet from restarting the workspace, and frees the GPUs.
+	return nil
+}
+
+func (r *runner) end(exit keys.Exit) {
+	select {
+	case r.exit <- exit:
+	default:
+	}
+}
+
+func (r *runner) waitForEnd(changes <-chan *podinfo.Info, stop <-chan os.Signal) (keys.Exit, string) {
+	checked := time.Now()
+	for {
+		info, now := r.info.Load(), time.Now()
+		switch {
+		case !now.Before(info.ExpiresAt):
+			return keys.Exit{Cause: keys.TimeUp}, "its time is up."
+		case info.EndReason != "":
+			return keys.Exit{Cause: keys.Stopped}, info.EndReason
+		case !nextAlarm(info, checked).After(now):
+			broadcast(info.Left(now)+".", info.ExtendHint())
+		}
+		checked = now
+		// Timers do not follow a step of the wall clock, so look again every so often.
+		timer := time.After(min(nextAlarm(info, now).Sub(now), 10*time.Second))
+		select {
+		case changed := <-changes:
+			if r.info.Store(changed); changed.ExpiresAt.Sub(info.ExpiresAt) >= time.Minute && changed.EndReason == "" {
+				broadcast("Extended: " + changed.Left(time.Now()) + ".")
+			}
+		case exit := <-r.exit:
+			if exit.Cause == keys.Released {
+				return exit, "it was released."
+			}
+			return exit, fmt.Sprintf("its command exited with status %d.", exit.Status)
+		case <-stop:
+			return keys.Exit{Cause: keys.Stopped}, "Kubernetes is stopping its pod."
+		case <-timer:
+		}
+	}
+}
+
+// nextAlarm returns the first warning after a time, or else the end. Warnings
+// are worked out from the end each time, so an extension resets them.
+func nextAlarm(info *podinfo.Info, after time.Time) time.Time {
+	next := info.ExpiresAt
+	for _, warning := range info.Terms.Warnings {
+		if at := info.ExpiresAt.Add(-warning.D()); at.After(after) && at.Before(next) {
+			next = at
+		}
+	}
+	return next
+}
