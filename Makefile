@@ -62,13 +62,13 @@ soak: test-tools build ## Run the long property, fuzz and fault tests
 
 sandbox-tools:
 	@e2e/install-packages
-	@$(MAKE) --no-print-directory .cache/control-plane
+	@$(MAKE) -s .cache/control-plane
 	@go build -ldflags '-s -w' -o '$(TOOLS)/' ./e2e/cmd/sandbox
-	@$(MAKE) --no-print-directory .cache/$$('$(TOOLS)/sandbox' needs)
+	@$(MAKE) -s .cache/$$('$(TOOLS)/sandbox' needs)
 
 test-tools:
 	@e2e/install-packages test
-	@$(MAKE) --no-print-directory sandbox-tools .cache/kwok
+	@$(MAKE) -s sandbox-tools .cache/kwok
 
 .cache/control-plane: e2e/go.mod
 	@echo "Building Kubernetes $(KUBE_VERSION) and etcd (once; about 6 minutes on 2 cores)..."

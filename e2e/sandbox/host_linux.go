@@ -70,8 +70,11 @@ func setUpNodeMounts(name, dir string) error {
 	for source, target := range map[string]string{dir: nodeDir, dir + "/kubelet": "/var/lib/kubelet", dir + "/logs": "/var/log/pods"} {
 		err = errors.Join(err, os.MkdirAll(source, 0o700), os.MkdirAll(target, 0o700), mount(source, target, "", syscall.MS_BIND))
 	}
-	for _, target := range []string{"/proc/sys/vm", "/proc/sys/kernel"} {
-		err = errors.Join(err, mount(target, target, "", syscall.MS_BIND), mount("", target, "", syscall.MS_BIND|syscall.MS_REMOUNT|syscall.MS_RDONLY))
+	for _, setting := range []string{"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes"} {
+		decoy := "/run/" + filepath.Base(setting)
+		if value, readErr := os.ReadFile("/proc/sys/" + setting); readErr == nil {
+			err = errors.Join(err, os.WriteFile(decoy, value, 0o600), mount(decoy, "/proc/sys/"+setting, "", syscall.MS_BIND))
+		}
 	}
 	return errors.Join(err, mount("", "/", "", syscall.MS_REC|syscall.MS_SHARED))
 }

@@ -119,7 +119,7 @@ func (c *Cluster) Client(ctx context.Context, context string) (*client.Client, e
 func (c *Cluster) WaitUntilReady(ctx context.Context) error {
 	if !c.Simulated {
 		for _, name := range Components {
-			if _, err := c.Kubectl(ctx, "", "rollout", "status", "--timeout=3m", "--namespace="+keys.SystemNamespace, "deployment/kubectl-gpu-"+name); err != nil {
+			if _, err := c.Kubectl(ctx, "", "rollout", "status", "--timeout=90s", "--namespace="+keys.SystemNamespace, "deployment/kubectl-gpu-"+name); err != nil {
 				return err
 			}
 		}

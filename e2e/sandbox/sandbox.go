@@ -151,7 +151,7 @@ func output(cmd *exec.Cmd) (string, error) {
 // until calls check until it succeeds, and otherwise returns its last error.
 func until(ctx context.Context, check func(context.Context) error) error {
 	var last error
-	if err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 3*time.Minute, true, func(ctx context.Context) (bool, error) {
+	if err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 90*time.Second, true, func(ctx context.Context) (bool, error) {
 		err := check(ctx)
 		if ctx.Err() == nil {
 			last = err

@@ -8,7 +8,7 @@ resources:
   - roles.yaml
   - guards.yaml
 configMapGenerator:
-  - name: kubectl-gpu-scheduler
+  - name: kubectl-gpu-scheduler-config
     namespace: kubectl-gpu-system
     files:
       - config.yaml=scheduler-config.yaml

@@ -46,7 +46,7 @@ spec:
             - {name: config, mountPath: /etc/kubectl-gpu, readOnly: true}
       volumes:
         - name: config
-          configMap: {name: kubectl-gpu-scheduler}
+          configMap: {name: kubectl-gpu-scheduler-config}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
