@@ -1,6 +1,7 @@
 REPOSITORY ?= https://github.com/kubectl-gpu/kubectl-gpu
 REGISTRY ?= localhost/kubectl-gpu
 VERSION ?= $(shell git describe --tags 2>/dev/null || echo dev)
+BENCH ?= .
 BINDIR ?= $(or $(shell go env GOBIN),$(shell go env GOPATH)/bin)
 
 # Every Go command gets the same flags, so that all share one build cache.
@@ -43,8 +44,8 @@ sandbox-down: ## Stop the sandbox cluster and remove it
 	@test ! -d .sandbox || '$(TOOLS)/sandbox' down
 
 test: test-tools build ## Run every test: pure, on a real API server, and on real kubelets
-	go test ./...
-	go test -count=1 -p=1 -timeout=20m ./e2e/...
+	RAPID_SEED=1 go test ./...
+	go test -count=1 -p=1 -parallel=6 -timeout=20m ./e2e/...
 
 lint: .cache/bin/golangci-lint ## Run the linters and go vet
 	'$(TOOLS)/golangci-lint' run ./... ./e2e/...
@@ -55,7 +56,7 @@ generate: .cache/bin/controller-gen ## Write the generated files
 
 bench: test-tools build ## Measure against the peers, side by side
 	go test -run '^$$' -bench . -benchtime 500x ./scheduler/planner
-	go run ./e2e/cmd/bench $(BENCH)
+	go test -tags bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h ./e2e/bench
 
 soak: test-tools build ## Run the long property, fuzz and fault tests
 	e2e/soak

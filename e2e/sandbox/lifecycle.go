@@ -36,7 +36,7 @@ func (c *Cluster) Up(ctx context.Context) error {
 	for _, s := range steps {
 		if err := c.step(s.title, func() error { return s.do(ctx) }); err != nil {
 			// The folder stays, for its logs.
-			return errors.Join(err, c.stop(context.WithoutCancel(ctx)))
+			return errors.Join(err, c.Stop(context.WithoutCancel(ctx)))
 		}
 	}
 	return c.writeEnv()
@@ -164,7 +164,8 @@ func (c *Cluster) Running() bool {
 	return syscall.Flock(int(lock.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) != nil
 }
 
-func (c *Cluster) stop(ctx context.Context) error {
+// Stop ends every process, and leaves the folder.
+func (c *Cluster) Stop(ctx context.Context) error {
 	if c.Running() && c.PID > 1 {
 		if err := syscall.Kill(c.PID, syscall.SIGTERM); err != nil {
 			return fmt.Errorf("stopping the sandbox: %w", err)
@@ -185,7 +186,7 @@ func Down(ctx context.Context, dir string) error {
 	if c == nil || err != nil {
 		return err
 	}
-	if err := c.stop(ctx); err != nil {
+	if err := c.Stop(ctx); err != nil {
 		return err
 	}
 	return os.RemoveAll(dir)

@@ -43,7 +43,7 @@ type Config struct {
 	Informers informers.SharedInformerFactory
 	Gate      *gate.Gate
 	Events    events.EventRecorder
-	Clock     clock.Clock
+	Clock     clock.WithDelayedExecution
 	// InCache reports whether the framework still counts a pod against its node.
 	InCache func(*corev1.Pod) bool
 }

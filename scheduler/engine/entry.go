@@ -30,7 +30,8 @@ type entry struct {
 	// blocked says why the entry is kept out of the planner.
 	blocked string
 	// avoid holds the nodes that a stock filter refused, with its reason.
-	avoid map[string]string
+	avoid    map[string]string
+	avoidFor time.Duration
 	// lateBecause is set while the promise cannot be kept.
 	lateBecause string
 

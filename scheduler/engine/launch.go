@@ -75,8 +75,7 @@ func (e *Engine) watchLaunch(entry *entry) {
 		}
 	case refused && e.now.Sub(latest(l.refusedSince, l.since)) > refusalPatience:
 		if again() {
-			entry.avoid[refusal.Node] = refusal.Reason
-			e.lastLoss = fmt.Sprintf("node %s refused a box: %s", refusal.Node, refusal.Reason)
+			e.avoid(entry, refusal)
 		}
 	case entry.request.Nodes > 1 && waited > gangPatience:
 		e.fail(entry, "the gang could not be bound whole"+bindErrors(entry.live))
@@ -84,6 +83,21 @@ func (e *Engine) watchLaunch(entry *entry) {
 		l.retried = e.now
 		e.pending.Insert(entry)
 	}
+}
+
+// avoid keeps an entry off a node until the node changes, or for a time that
+// doubles with each refusal.
+func (e *Engine) avoid(entry *entry, refusal gate.Refusal) {
+	entry.avoid[refusal.Node] = refusal.Reason
+	e.lastLoss = fmt.Sprintf("node %s refused a box: %s", refusal.Node, refusal.Reason)
+	entry.avoidFor = min(max(2*entry.avoidFor, time.Minute), 24*time.Hour)
+	e.Clock.AfterFunc(entry.avoidFor, func() {
+		e.post(func() {
+			if delete(entry.avoid, refusal.Node); e.waiting.Has(entry) {
+				e.stale.Insert(entry)
+			}
+		})
+	})
 }
 
 func latest(a, b time.Time) time.Time {

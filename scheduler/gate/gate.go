@@ -111,6 +111,12 @@ func (g *Gate) Forget(uid types.UID) {
 func (g *Gate) forget(uid types.UID) {
 	if a := g.attempts[uid]; a != nil && !a.committed {
 		close(a.done)
+		// A pod that waits for its volume would hold its node for ten minutes.
+		for _, pod := range a.Pods {
+			if binding := g.handle.GetPodInPreBind(pod.UID); binding != nil {
+				binding.CancelPod(errWithdrawn.Error())
+			}
+		}
 	}
 	delete(g.attempts, uid)
 }

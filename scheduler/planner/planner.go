@@ -79,6 +79,8 @@ type Planner struct {
 	// freed nodes have gained free resources since the queue was last offered them.
 	freed   []*node
 	started []Booking
+	// offered holds the end of the window that begins now, as Windows last gave it.
+	offered map[shape]Time
 
 	// now is the time of the last Advance or Submit.
 	now Time
@@ -98,7 +100,7 @@ type Planner struct {
 
 // New returns an empty plan.
 func New(options Options) *Planner {
-	return &Planner{Options: options, nodes: map[string]*node{}, jobs: map[string]*job{}, nextEnd: Never}
+	return &Planner{Options: options, nodes: map[string]*node{}, jobs: map[string]*job{}, offered: map[shape]Time{}, nextEnd: Never}
 }
 
 // Submit adds a request. It starts at once if it can, and is otherwise booked
@@ -112,7 +114,7 @@ func (p *Planner) Submit(now Time, r Request, promise Time) bool {
 	switch {
 	case s.start == max(now, r.At):
 		p.book(j, s)
-	case p.cutIn(now, j, max(now, r.At)):
+	case p.cutIn(now, j, max(now, r.At)), p.takeOffer(now, j):
 	case r.At > 0 && promise == 0:
 		return false
 	default:

@@ -66,7 +66,7 @@ func nearest(candidates []candidate, count int) ([]candidate, int) {
 
 // gather takes count candidates from as few of the domains at level and below as it can.
 func gather(candidates []candidate, count, level, levels int) []candidate {
-	if level == levels || count == len(candidates) {
+	if level == levels {
 		return candidates[:count]
 	}
 	var picked []candidate

@@ -23,6 +23,7 @@ func (p *Planner) Windows(now Time, r Request, maxLength Time) []Window {
 		j.Length = end - now
 		return p.tryCutIn(now, j, now, j.Pool.seats)
 	})
+	p.offered[j.shape()] = end
 	for start := now; ; {
 		if end-start >= maxLength {
 			return append(windows, Window{start, Never})
@@ -39,6 +40,32 @@ func (p *Planner) Windows(now Time, r Request, maxLength Time) []Window {
 		}
 		end = p.lasts(j, start)
 	}
+}
+
+// shape is what requests that differ only in their times have in common.
+type shape struct {
+	device       string
+	nodes, units int
+	cpu, memory  int64
+}
+
+func (j *job) shape() shape { return shape{j.Pool.device, j.Nodes, j.Units, j.CPU, j.Memory} }
+
+// takeOffer starts a job in the window that Windows last offered. Displacing is
+// a search that can fail for a short job where it worked for a long one, and
+// what availability offers now must start now.
+func (p *Planner) takeOffer(now Time, j *job) bool {
+	end, own := p.offered[j.shape()], j.Request
+	if j.At > now || now > j.lastStart() || end <= j.endFrom(now) {
+		return false
+	}
+	j.End, j.Length = 0, end-now
+	started := p.cutIn(now, j, now)
+	if j.Request = own; started {
+		p.unbook(j)
+		p.book(j, slot{now, j.endFrom(now), j.seats})
+	}
+	return started
 }
 
 // lasts returns the latest end that the job could have if it began at start.

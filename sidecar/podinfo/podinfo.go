@@ -116,7 +116,7 @@ func (i *Info) Left(now time.Time) string {
 	left := max(i.ExpiresAt.Sub(now), 0).Round(time.Second)
 	text := left.String()
 	if left >= 2*time.Minute {
-		text = strings.TrimSuffix(left.Round(time.Minute).String(), "0s")
+		text = strings.Replace(strings.TrimSuffix(left.Round(time.Minute).String(), "0s"), "h0m", "h", 1)
 	}
 	return fmt.Sprintf("%s ends in %s, at %s", i.Name, text, i.ExpiresAt.UTC().Format("Jan 2 15:04 MST"))
 }

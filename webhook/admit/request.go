@@ -80,7 +80,7 @@ func readCount(request map[string]string, t *v1alpha1.GPUType, terms *keys.Terms
 		return fmt.Errorf("a gang stays in one zone, and the most %s GPUs in one zone is %d; use %s %[2]d", t.Name, most, flag)
 	case count > perNode && count%perNode != 0:
 		below := count / perNode * perNode
-		return fmt.Errorf("more than %d %s GPUs means whole nodes, so %d is not possible; use %s %d or %[4]s %d", perNode, t.Name, count, flag, below, below+perNode)
+		return fmt.Errorf("more than %d %s GPUs means whole nodes, so %d is not possible; use %s %d or %[4]s %[6]d", perNode, t.Name, count, flag, below, below+perNode)
 	case t.Status.Queued >= v1alpha1.MaxQueued:
 		return fmt.Errorf("%d reservations already wait for %s, which is the limit", t.Status.Queued, t.Name)
 	}

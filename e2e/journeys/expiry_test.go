@@ -1,0 +1,75 @@
+package journeys
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
+	. "github.com/kubectl-gpu/kubectl-gpu/e2e/harness"
+)
+
+const saver = `trap 'sleep 1; echo saved; exit 3' TERM; echo working; sleep 1000 & wait`
+
+func TestABoxEndsOnTimeAndLetsWorkBeSaved(t *testing.T) {
+	t.Parallel()
+	p := withSSH(world.Namespace(t))
+	p.GPU("reserve box -t h100 --disk none --duration 15s --", saver).Expect(3, "working\nsaved\n")
+	p.Becomes("box", v1alpha1.Expired, "")
+	p.Gone("box")
+	p.ssh("ssh", "box.gpu").Expect(255, "box expired at", "kubectl gpu reserve --like box")
+}
+
+func TestCancelEndsEvenWhatIgnoresIt(t *testing.T) {
+	t.Parallel()
+	p := newBox(t)
+	stubborn := p.sh("trap '' TERM HUP; echo working; while :; do sleep 1; done").Background()
+	term := p.onTerminal(p.GPU("connect"))
+	stubborn.Await("working")
+	term.shows(prompt)
+	p.GPU("cancel box --reason", "lunch \x1b[2J").Expect(0)
+	term.shows("box is ending: Cancelled: by user1: lunch  [2J")
+	if status := stubborn.Result().Status; status == 0 {
+		t.Error("the command succeeded")
+	}
+	p.Gone("box")
+}
+
+func TestReleaseFromInside(t *testing.T) {
+	t.Parallel()
+	p := newBox(t, "--hours 2")
+	p.sh("gpu status").Expect(0, "box ends in 2h", "1 x h100")
+	p.sh("gpu release").Expect(0)
+	p.Becomes("box", v1alpha1.Completed, "released")
+}
+
+func TestWarningsReachEveryTerminalAndNothingElse(t *testing.T) {
+	t.Parallel()
+	p := newBox(t, "--duration 4m --image", tools.Name)
+	plain, multiplexed := p.onTerminal(p.ssh("ssh", "box.gpu")), p.onTerminal(p.GPU("connect"))
+	piped := p.sh("echo start; until [ -e done ]; do sleep 0.2; done; echo end").Background()
+	multiplexed.shows(prompt)
+	multiplexed.send("LANG=C.utf8 tmux new -d -s work \"" + strings.ReplaceAll(saver, "echo saved", "echo saved > /proc/1/fd/1") + "\"; exit\r")
+	multiplexed.Expect(0)
+	const warning = "[kubectl gpu] box ends in 5m"
+	plain.shows(prompt)
+	piped.Await("start")
+	p.GPU("extend --until +5m5s").Expect(0)
+	plain.shows(warning, "kubectl gpu extend box")
+	p.sh("LANG=C.utf8 tmux capture-pane -p -t work; touch done").Expect(0, warning)
+	piped.Prints("start\nend\n")
+
+	p.GPU("extend --until +5m5s").Expect(0)
+	Eventually(t, func() error {
+		return Want(strings.Count(plain.screen.String(), warning) == 2, "no second warning:\n%s", plain.screen.String())
+	})
+
+	// tmux stays up until what runs in it has saved.
+	logs := p.Kubectl("logs -f -c workspace " + p.Pods("box")[0].Name).Background()
+	p.sh("echo following > /proc/1/fd/1").Expect(0)
+	logs.Await("following")
+	p.GPU("cancel box").Expect(0)
+	if output := logs.Result().Stdout; !regexp.MustCompile(`(?s)stopping.*saved`).MatchString(output) {
+		t.Errorf("the work was not saved:\n%s", output)
+	}
+}
