@@ -29,10 +29,12 @@ help: ## List the targets
 build: ## Build the plugin and the components into bin/
 	@echo "Building kubectl gpu..."
 	@go build -ldflags '$(LDFLAGS)' -o bin/ ./plugin/kubectl-gpu ./scheduler ./webhook ./controller
+	@ln -sf kubectl-gpu bin/kubectl_complete-gpu
 	@GOOS=linux go build -ldflags '$(LDFLAGS)' -o bin/ ./sidecar
 
 install: ## Install the plugin into BINDIR (Go's own, by default)
 	GOBIN='$(BINDIR)' go install -ldflags '$(LDFLAGS)' ./plugin/kubectl-gpu
+	ln -sf kubectl-gpu '$(BINDIR)/kubectl_complete-gpu'
 
 demo: sandbox-tools build ## Start the sandbox cluster and show the main job
 	@'$(TOOLS)/sandbox' demo
@@ -53,6 +55,7 @@ lint: .cache/bin/golangci-lint ## Run the linters and go vet
 
 generate: .cache/bin/controller-gen ## Write the generated files
 	'$(TOOLS)/controller-gen' object crd paths=./api/v1alpha1 output:crd:dir=manifests/crds
+	go run ./e2e/cmd/reference > docs/commands.md
 
 bench: test-tools build ## Measure against the peers, side by side
 	go test -run '^$$' -bench . -benchtime 500x ./scheduler/planner
@@ -71,19 +74,21 @@ test-tools:
 	@e2e/install-packages test
 	@$(MAKE) -s sandbox-tools .cache/kwok
 
-.cache/control-plane: e2e/go.mod
+.cache/control-plane: e2e/go.sum
 	@echo "Building Kubernetes $(KUBE_VERSION) and etcd (once; about 6 minutes on 2 cores)..."
-	@go build -ldflags '$(KUBE_LDFLAGS)' -o '$(TOOLS)/' $(addprefix k8s.io/kubernetes/cmd/,kube-apiserver kube-controller-manager kube-scheduler kubectl) go.etcd.io/etcd/server/v3
+	@go build -ldflags '$(KUBE_LDFLAGS)' -o '$(TOOLS)/' $(addprefix k8s.io/kubernetes/cmd/,kube-apiserver kube-controller-manager kube-scheduler kubectl) \
+		go.etcd.io/etcd/server/v3 github.com/kubernetes-csi/external-snapshotter/v8/cmd/snapshot-controller
 	@mv '$(TOOLS)/server' '$(TOOLS)/etcd'
+	@cat "$$(go list -m -f '{{.Dir}}' github.com/kubernetes-csi/external-snapshotter/client/v8)"/config/crd/snapshot.*.yaml > .cache/snapshot-crds.yaml
 	@touch $@
 
-.cache/nodes: e2e/go.mod
+.cache/nodes: e2e/go.sum
 	@echo "Building the kubelet, containerd and CoreDNS (once; about 2 minutes)..."
 	@go build -ldflags '$(KUBE_LDFLAGS)' -tags no_btrfs,no_devmapper,no_zfs -o '$(TOOLS)/' k8s.io/kubernetes/cmd/kubelet ./e2e/coredns \
 		$(addprefix github.com/containerd/containerd/v2/cmd/,containerd containerd-shim-runc-v2 ctr)
 	@touch $@
 
-.cache/kwok: e2e/go.mod
+.cache/kwok: e2e/go.sum
 	@echo "Building kwok (once)..."
 	@go build -ldflags '-s -w' -o '$(TOOLS)/' sigs.k8s.io/kwok/cmd/kwok
 	@touch $@

@@ -13,24 +13,37 @@ import (
 	"time"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/gitcache"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/helper"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/job"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/runner"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/sshd"
 )
 
 // tools are the names under which the program is on a shell's PATH.
 var tools = map[string]func(args []string) error{
-	"gpu": helper.GPU,
+	"gpu":              helper.GPU,
+	"git-clone-cached": helper.CloneCached,
 }
 
 var modes = map[string]func(args []string) error{
-	"serve":   serve,
-	"wait":    waitForCopy,
-	"run":     runner.Run,
-	"sftp":    helper.SFTP,
-	"jupyter": helper.Jupyter,
-	"pack":    helper.Pack,
-	"unpack":  helper.Unpack,
+	"serve":       serve,
+	"copy":        func([]string) error { return copySelf() },
+	"mirror":      gitcache.Mounted.Refresh,
+	"repo":        helper.Repo,
+	"memory":      helper.Memory,
+	"job":         job.Run,
+	"job-hold":    job.Hold,
+	"job-follow":  job.Follow,
+	"job-results": job.Results,
+	"list":        helper.List,
+	"warm":        helper.Warm,
+	"wait":        waitForCopy,
+	"run":         runner.Run,
+	"sftp":        helper.SFTP,
+	"jupyter":     helper.Jupyter,
+	"pack":        helper.Pack,
+	"unpack":      helper.Unpack,
 }
 
 func main() {
@@ -43,7 +56,10 @@ func main() {
 		fmt.Fprintln(os.Stderr, "This program is started by kubectl gpu. In a box, try `gpu status`.")
 		os.Exit(2)
 	}
-	if err := run(args); err != nil {
+	var status job.Status
+	if err := run(args); errors.As(err, &status) {
+		os.Exit(int(status))
+	} else if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		if errors.Is(err, helper.ErrUsage) {
 			os.Exit(2)

@@ -52,4 +52,9 @@ func (c *Clientset) Records(namespace string) *gentype.ClientWithList[*v1alpha1.
 		empty[v1alpha1.ReservationRecord], empty[v1alpha1.ReservationRecordList])
 }
 
+// Disks returns the client for one namespace's disks, or with "" for all.
+func (c *Clientset) Disks(namespace string) *gentype.ClientWithList[*v1alpha1.Disk, *v1alpha1.DiskList] {
+	return gentype.NewClientWithList("disks", c.rest, c.params, namespace, empty[v1alpha1.Disk], empty[v1alpha1.DiskList])
+}
+
 func empty[T any]() *T { return new(T) }

@@ -15,12 +15,14 @@ import (
 func FindType(types []v1alpha1.GPUType, typed string) (*v1alpha1.GPUType, error) {
 	name := strings.ToLower(strings.TrimSpace(typed))
 	var smallest *v1alpha1.GPUType
-	names := make([]string, len(types))
+	var names []string
 	for i := range types {
 		t := &types[i]
-		names[i] = t.Name
 		if t.Name == name {
 			return t, nil
+		}
+		if t.Name != v1alpha1.ReaderType {
+			names = append(names, t.Name)
 		}
 		if t.Spec.Class == v1alpha1.ClassSlice && strings.HasPrefix(t.Name, name+".") && (smallest == nil || smaller(t, smallest)) {
 			smallest = t
@@ -29,7 +31,7 @@ func FindType(types []v1alpha1.GPUType, typed string) (*v1alpha1.GPUType, error)
 	if smallest != nil {
 		return smallest, nil
 	}
-	if len(types) == 0 {
+	if len(names) == 0 {
 		return nil, errors.New("this cluster has no GPU types; an admin should check that its nodes have GPU labels and a device plugin")
 	}
 	slices.Sort(names)

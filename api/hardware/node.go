@@ -95,6 +95,19 @@ func ParseProfile(profile string) (compute, gigabytes int) {
 	return compute, gigabytes
 }
 
+// Family returns the whole GPU's type for a slice's, and any other unchanged.
+func Family(typeName string) string {
+	family, _, _ := strings.Cut(typeName, "-mig-")
+	return family
+}
+
+// Sevenths returns how much of a GPU one unit of a type is.
+func Sevenths(typeName string) int {
+	_, profile, _ := strings.Cut(typeName, "-mig-")
+	compute, _ := ParseProfile(profile)
+	return cmp.Or(compute, 7)
+}
+
 // Serves reports whether node is one of the type's nodes.
 func Serves(spec *v1alpha1.GPUTypeSpec, node *corev1.Node) bool {
 	if !labels.ValidatedSetSelector(spec.NodeSelector).Matches(labels.Set(node.Labels)) {

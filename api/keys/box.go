@@ -1,6 +1,9 @@
 package keys
 
-import "strconv"
+import (
+	"strconv"
+	"time"
+)
 
 // The containers of a box.
 const (
@@ -11,6 +14,15 @@ const (
 // Paths inside a box.
 const (
 	Home = "/home/dev"
+	// Scratch is the node's own disk, and goes with the box.
+	Scratch = "/workspace"
+	// These are mounted where policy provides them.
+	PersonalDir      = "/shared-personal"
+	CompilerCacheDir = "/ccache"
+	GitCacheDir      = "/git-cache"
+	DatasetsDir      = "/datasets"
+	// GitCacheSubPath is the git cache's folder in its claim.
+	GitCacheSubPath = "git"
 	// SharedDir is the volume that both containers write.
 	SharedDir = "/.kubectl-gpu/shared"
 	// BinDir is on every shell's PATH.
@@ -57,7 +69,39 @@ type Exit struct {
 	Cause ExitCause `json:"cause"`
 	// Status is the exit status of the pod's command, when Cause is CommandEnded.
 	Status int `json:"status,omitempty"`
+	Memory
 }
+
+// Memory counts the processes that were ended for want of memory. It is also
+// what `kubectl-gpu-box memory` prints, as JSON.
+type Memory struct {
+	OOMKills    int       `json:"oomKills,omitempty"`
+	LastOOMKill time.Time `json:"lastOOMKill,omitzero"`
+}
+
+// Job is what `submit` asks of `kubectl-gpu-box job`, as JSON.
+type Job struct {
+	// Words are as for `connect`: one is a shell command line.
+	Words []string `json:"words"`
+	// Packed is set when the job's files are in JobInputDir, and Upload when the
+	// plugin will bring them.
+	Packed bool `json:"packed,omitempty"`
+	Upload bool `json:"upload,omitempty"`
+	// Attached is set when the plugin means to stay for the results.
+	Attached bool `json:"attached,omitempty"`
+}
+
+// JobInputDir holds a small job's files, as a gzipped tree stream in numbered parts.
+const JobInputDir = "/.kubectl-gpu/job"
+
+// JobDir returns the folder, below the home, that holds a job's JobWork and JobLog.
+func JobDir(id string) string { return "jobs/" + id }
+
+// What a job's folder holds.
+const (
+	JobWork = "work"
+	JobLog  = "log"
+)
 
 // ExitCause says why the runner stopped.
 type ExitCause string
@@ -78,6 +122,21 @@ const (
 type JupyterServer struct {
 	Port  int    `json:"port"`
 	Token string `json:"token"`
+}
+
+// Listing is what `kubectl-gpu-box list` prints, as JSON.
+type Listing struct {
+	UsedBytes  int64  `json:"usedBytes"`
+	TotalBytes int64  `json:"totalBytes"`
+	Items      []File `json:"items"`
+}
+
+// File is one entry of a Listing.
+type File struct {
+	Name     string    `json:"name"`
+	Mode     string    `json:"mode"`
+	Bytes    int64     `json:"bytes"`
+	Modified time.Time `json:"modified"`
 }
 
 // What the plugin adds to SSH sessions.

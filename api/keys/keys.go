@@ -30,6 +30,8 @@ const (
 	State = Prefix + "state"
 	// Discovered marks a GPUType that the controller keeps current.
 	Discovered = Prefix + "discovered"
+	// DiskID is on a disk's claim and snapshots, and on the boxes and records that use it.
+	DiskID = Prefix + "disk-id"
 	// UserPrefix begins the label that lists a box for its owner or a guest.
 	UserPrefix = "user." + Prefix
 )
@@ -42,15 +44,19 @@ const (
 
 // Annotations that the user writes: the request.
 const (
-	Type      = Prefix + "gpu-type"
-	GPUs      = Prefix + "gpus"
-	CPUs      = Prefix + "cpus"
-	Duration  = Prefix + "duration"
-	At        = Prefix + "at"
-	Until     = Prefix + "until"
-	Disk      = Prefix + "disk"
-	Jupyter   = Prefix + "jupyter"
-	Profiling = Prefix + "profiling"
+	Type     = Prefix + "gpu-type"
+	GPUs     = Prefix + "gpus"
+	CPUs     = Prefix + "cpus"
+	Duration = Prefix + "duration"
+	At       = Prefix + "at"
+	Until    = Prefix + "until"
+	Disk     = Prefix + "disk"
+	// IfDiskBusy, set to "wait", queues for a disk that another reservation has.
+	IfDiskBusy = Prefix + "if-disk-busy"
+	Repo       = Prefix + "repo"
+	Ref        = Prefix + "ref"
+	Jupyter    = Prefix + "jupyter"
+	Profiling  = Prefix + "profiling"
 	// SSHKeys holds the owner's public keys, one to a line.
 	SSHKeys = Prefix + "ssh-keys"
 	// Guests holds Kubernetes user names, one to a line.
@@ -58,6 +64,9 @@ const (
 	// GuestKeyPrefix begins an annotation whose value is a guest's user name, a
 	// newline and one public key.
 	GuestKeyPrefix = "guest-key." + Prefix
+	// LoginPrefix begins an annotation whose value is a login name of the owner or
+	// a guest, where policy shortens names. Only that login can add it.
+	LoginPrefix = "login." + Prefix
 	// Extend asks for a later end: an RFC 3339 time, or ExtendMax.
 	Extend = Prefix + "extend"
 	// EndReason ends a reservation: a final state, then optionally ": " and text.
@@ -70,20 +79,29 @@ const ExtendMax = "max"
 // Annotations that only the components write.
 const (
 	Owner = Prefix + "owner"
+	// NamePrefix and NameSuffix hold the policy's rule for shortening login names,
+	// for the guards to use.
+	NamePrefix = Prefix + "name-prefix"
+	NameSuffix = Prefix + "name-suffix"
 	// TermsKey holds Terms as JSON.
-	TermsKey  = Prefix + "terms"
-	StartBy   = Prefix + "start-by"
+	TermsKey = Prefix + "terms"
+	StartBy  = Prefix + "start-by"
+	// PlannedAt is when a box left the queue. Its volume is made between then and StartedAt.
+	PlannedAt = Prefix + "planned-at"
 	StartedAt = Prefix + "started-at"
 	ExpiresAt = Prefix + "expires-at"
 	// Nodes lists a gang's nodes by rank, so that a new scheduler can finish
 	// binding it.
-	Nodes        = Prefix + "nodes"
+	Nodes = Prefix + "nodes"
+	// Warm tells a box that its volume has just been made from a snapshot.
+	Warm         = Prefix + "warm"
 	ExtendAnswer = Prefix + "extend-answer"
 )
 
 // Names in the cluster.
 const (
 	SchedulerName    = "kubectl-gpu"
+	ControllerName   = "kubectl-gpu-controller"
 	SystemNamespace  = "kubectl-gpu-system"
 	SchedulerLease   = "kubectl-gpu-scheduler"
 	DefaultNamespace = "gpu-boxes"
@@ -101,10 +119,10 @@ func Hash(parts ...string) string {
 // names can be long and hold any character.
 func UserLabel(user string) string { return UserPrefix + Hash(user) }
 
-// PrivatePrefix begins the name of every Secret that belongs to one user.
+// PrivatePrefix begins the name of every Secret and disk that belongs to one user.
 const PrivatePrefix = "kubectl-gpu-"
 
-// PrivateName returns the name of a Secret that only user's pods may use.
+// PrivateName returns the name of an object that only user's pods may use.
 func PrivateName(user, suffix string) string { return PrivatePrefix + Hash(user) + "-" + suffix }
 
 // Lines splits an annotation that holds a list.

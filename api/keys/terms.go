@@ -31,6 +31,17 @@ type Terms struct {
 	Warnings []Seconds `json:"warnings,omitempty"`
 	// HardLimit is the longest that the box may run, extensions included.
 	HardLimit Seconds `json:"hardLimit"`
+	// Disk is the disk's name when it was asked for, and DiskID its permanent id.
+	// Both are empty for a temporary home.
+	Disk   string `json:"disk,omitempty"`
+	DiskID string `json:"diskID,omitempty"`
+	// Reader marks a box that only shows a disk's files, and cannot change them.
+	Reader bool `json:"reader,omitempty"`
+	// Repo is cloned into the home, at Ref.
+	Repo string `json:"repo,omitempty"`
+	Ref  string `json:"ref,omitempty"`
+	// Quotas names those of the policy that the planner holds this to.
+	Quotas []string `json:"quotas,omitempty"`
 	// UID is the user that shells run as.
 	UID       int  `json:"uid,omitempty"`
 	Jupyter   bool `json:"jupyter,omitempty"`

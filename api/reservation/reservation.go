@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -96,12 +97,16 @@ func From(pods []*corev1.Pod) (*Live, error) {
 		Guests:    keys.Lines(first.Annotations[keys.Guests]),
 		Type:      terms.Type,
 		Nodes:     l.nodes(),
-		Disk:      NoDisk,
+		Disk:      cmp.Or(terms.Disk, NoDisk),
+		DiskID:    terms.DiskID,
 		Image:     first.Spec.Containers[0].Image,
 		CreatedAt: first.CreationTimestamp,
 		StartBy:   l.timeOf(keys.StartBy),
 		StartedAt: l.timeOf(keys.StartedAt),
 		ExpiresAt: l.timeOf(keys.ExpiresAt),
+	}
+	if !terms.At.IsZero() {
+		l.BookedFor = &metav1.Time{Time: terms.At}
 	}
 	if terms.CPUOnly {
 		l.CPUs = terms.Count
@@ -143,6 +148,9 @@ func (l *Live) Options() v1alpha1.Options {
 		Seconds:   int64(l.Terms.Duration),
 		Jupyter:   l.Terms.Jupyter,
 		Profiling: l.Terms.Profiling,
+		Job:       slices.Equal(first.Spec.Containers[0].Args[:min(2, len(first.Spec.Containers[0].Args))], JobCommand),
+		Repo:      l.Terms.Repo,
+		Ref:       l.Terms.Ref,
 		SSHKeys:   keys.Lines(first.Annotations[keys.SSHKeys]),
 	}
 	if until := l.Terms.Until; !until.IsZero() {
@@ -159,11 +167,36 @@ func (l *Live) Options() v1alpha1.Options {
 	return options
 }
 
+// JobCommand, and then a keys.Job, is the command of a pod that `submit` makes.
+var JobCommand = []string{keys.BoxBinary, "job"}
+
+// LogsName returns the name of the Secret that keeps the ends of a user's logs,
+// by reservation UID and rank, and of the Role that lets them read it.
+func LogsName(user string) string { return keys.PrivateName(user, "logs") }
+
 // GangSecret returns the name of the Secret that holds a gang's SSH key.
 func GangSecret(owner, id string) string { return keys.PrivateName(owner, "gang-"+id) }
 
 // AccessName returns the name of the Role and RoleBinding that open a reservation's pods.
 func AccessName(id string) string { return "kubectl-gpu-" + id }
+
+// Subjects returns the logins by which a user is known to the reservation.
+func (l *Live) Subjects(user string) []rbacv1.Subject {
+	logins := []string{user}
+	for _, pod := range l.Members() {
+		names := v1alpha1.UserNames{Prefix: pod.Annotations[keys.NamePrefix], Suffix: pod.Annotations[keys.NameSuffix]}
+		for key, login := range pod.Annotations {
+			if strings.HasPrefix(key, keys.LoginPrefix) && names.Short(login) == user {
+				logins = append(logins, login)
+			}
+		}
+	}
+	var subjects []rbacv1.Subject
+	for _, login := range slices.Compact(slices.Sorted(slices.Values(logins))) {
+		subjects = append(subjects, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: login})
+	}
+	return subjects
+}
 
 // UserLabels returns the labels that list a box for its owner and guests.
 func UserLabels(owner string, guests []string) map[string]string {

@@ -19,6 +19,9 @@ const TimeIsUp = "its time ran out"
 // WindowTaken begins the reason of a booking that was refused. An RFC 3339 time follows.
 const WindowTaken = "that window is taken; the nearest free one starts at "
 
+// CommandFailed begins the reason of a failed job. Its exit status follows.
+const CommandFailed = "its command exited with status "
+
 // NodeDeleted is the reason of the DisruptionTarget condition that the controller sets.
 const NodeDeleted = "NodeDeleted"
 
@@ -52,6 +55,13 @@ func (l *Live) state() (v1alpha1.State, string) {
 	running := 0
 	for rank, pod := range l.Pods {
 		state, reason := l.memberState(rank, pod)
+		if exitOf(pod).Cause == keys.CommandEnded && (state == v1alpha1.Failed || rank > 0) {
+			// One failed rank ends a job, and rank 0 says when it has succeeded.
+			if state == v1alpha1.Failed {
+				return state, reason
+			}
+			state, reason = v1alpha1.Active, ""
+		}
 		if len(l.Pods) > 1 && reason != "" && (state == v1alpha1.Failed || !state.Final()) {
 			reason = fmt.Sprintf("rank %d: %s", rank, reason)
 		}
@@ -115,10 +125,9 @@ func (l *Live) memberState(rank int, pod *corev1.Pod) (v1alpha1.State, string) {
 
 // endState explains a pod that has stopped or is being deleted.
 func (l *Live) endState(rank int, pod *corev1.Pod, workspace corev1.ContainerStatus) (v1alpha1.State, string) {
-	var exit keys.Exit
+	exit := exitOf(pod)
 	var endedAt time.Time
 	if terminated := workspace.State.Terminated; terminated != nil {
-		_ = json.Unmarshal([]byte(terminated.Message), &exit) // A killed runner leaves no message.
 		endedAt = terminated.FinishedAt.Time
 	}
 	disruption := condition(pod, corev1.DisruptionTarget)
@@ -133,13 +142,16 @@ func (l *Live) endState(rank int, pod *corev1.Pod, workspace corev1.ContainerSta
 	case exit.Cause == keys.CommandEnded && exit.Status == 0:
 		return v1alpha1.Completed, "its command succeeded"
 	case exit.Cause == keys.CommandEnded:
-		return v1alpha1.Failed, fmt.Sprintf("its command exited with status %d", exit.Status)
+		return v1alpha1.Failed, fmt.Sprint(CommandFailed, exit.Status)
 	case exit.Cause == keys.TimeUp, pod.Status.Reason == "DeadlineExceeded",
 		l.ExpiresAt != nil && !endedAt.Before(l.ExpiresAt.Time):
 		return v1alpha1.Expired, TimeIsUp
 	case disruption.Reason == NodeDeleted:
 		return v1alpha1.Failed, disruption.Message
 	case disruption.Status == corev1.ConditionTrue:
+		if disruption.Reason == corev1.PodReasonPreemptionByScheduler {
+			return v1alpha1.Failed, "preempted: " + disruption.Message
+		}
 		return v1alpha1.Failed, "evicted: " + cmp.Or(disruption.Message, disruption.Reason)
 	case pod.Status.Message != "":
 		return v1alpha1.Failed, pod.Status.Message
@@ -151,6 +163,16 @@ func (l *Live) endState(rank int, pod *corev1.Pod, workspace corev1.ContainerSta
 		return v1alpha1.Queued, "" // The controller makes it again.
 	}
 	return v1alpha1.Failed, "its pod was deleted"
+}
+
+// exitOf returns the runner's last words, if the pod has stopped and there are any.
+func exitOf(pod *corev1.Pod) (exit keys.Exit) {
+	if pod != nil && (Stopped(pod) || pod.DeletionTimestamp != nil) {
+		if terminated := Workspace(pod).State.Terminated; terminated != nil {
+			_ = json.Unmarshal([]byte(terminated.Message), &exit) // A killed runner leaves no message.
+		}
+	}
+	return exit
 }
 
 func startingReason(pod *corev1.Pod) string {

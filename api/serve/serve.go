@@ -2,9 +2,11 @@
 package serve
 
 import (
+	"errors"
 	"flag"
 	"os"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2"
@@ -18,7 +20,7 @@ import (
 // Scheme returns a scheme with Kubernetes' types and ours.
 func Scheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
-	if err := clientscheme.AddToScheme(scheme); err != nil {
+	if err := errors.Join(clientscheme.AddToScheme(scheme), snapshotv1.AddToScheme(scheme)); err != nil {
 		panic(err) // Only a clash between built-in types could cause this.
 	}
 	v1alpha1.AddToScheme(scheme)

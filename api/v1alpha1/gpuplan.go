@@ -29,7 +29,34 @@ type GPUPlan struct {
 	// +optional
 	// +listType=atomic
 	Limits []ExtensionLimit `json:"limits,omitempty"`
+	// Timelines hold the first MaxTimelines nodes, by name.
+	// +optional
+	// +listType=atomic
+	Timelines []Timeline `json:"timelines,omitempty"`
 }
+
+// MaxTimelines is the most nodes that a GPUPlan draws.
+const MaxTimelines = 64
+
+// Timeline is how one node's units of a type are planned to be used.
+type Timeline struct {
+	Node string `json:"node"`
+	// Total is the units that boxes can have, and is 0 on a node that is unavailable.
+	Total int `json:"total"`
+	// +optional
+	Steps []Step `json:"steps,omitempty"`
+}
+
+// Step is a node's use until a time. The first begins now.
+type Step struct {
+	// Until is in Unix milliseconds.
+	Until   int64 `json:"until"`
+	Running int   `json:"running"`
+	Booked  int   `json:"booked"`
+}
+
+// Delayed begins the Reason of a booking whose promise cannot be kept.
+const Delayed = "delayed because "
 
 // Booking is a waiting reservation's place in the plan.
 type Booking struct {
@@ -45,6 +72,9 @@ type Booking struct {
 	// Reason says why there is no start, or why the start is after the promise.
 	// +optional
 	Reason string `json:"reason,omitempty"`
+	// SoonerZone is where it could have started much sooner, if its disk were there.
+	// +optional
+	SoonerZone string `json:"soonerZone,omitempty"`
 }
 
 // ExtensionLimit is how far a box can be extended without breaking a promise.

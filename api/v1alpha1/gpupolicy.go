@@ -104,6 +104,20 @@ type GPUPolicySpec struct {
 	// Protection says how nodes that a promise needs are kept from other pods.
 	// The default is None.
 	Protection Protection `json:"protection,omitempty"`
+
+	// BookedPerUser is how many of a user's waiting requests for one type have a
+	// promise at a time. The default is 5.
+	// +kubebuilder:validation:Minimum=1
+	BookedPerUser *int `json:"bookedPerUser,omitempty"`
+	// Quotas are in order of precedence.
+	// +kubebuilder:validation:MaxItems=1000
+	// +listType=map
+	// +listMapKey=name
+	Quotas    []Quota   `json:"quotas,omitempty"`
+	UserNames UserNames `json:"userNames,omitzero"`
+
+	Disks  DiskPolicy    `json:"disks,omitzero"`
+	Shared SharedStorage `json:"shared,omitzero"`
 }
 
 // WithDefaults returns the spec with every unset field at its default.
@@ -121,7 +135,9 @@ func (s GPUPolicySpec) WithDefaults() GPUPolicySpec {
 	s.RecordRetention = cmp.Or(s.RecordRetention, "2160h")
 	s.PromiseSlack = cmp.Or(s.PromiseSlack, "1h")
 	s.PromiseSlackPercent = cmp.Or(s.PromiseSlackPercent, new(25))
+	s.BookedPerUser = cmp.Or(s.BookedPerUser, new(5))
 	s.Protection = cmp.Or(s.Protection, ProtectionNone)
+	s.Disks, s.Shared = s.Disks.withDefaults(), s.Shared.withDefaults()
 	if s.Warnings == nil {
 		s.Warnings = []Duration{"30m", "15m", "5m"}
 	}

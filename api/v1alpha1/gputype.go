@@ -27,6 +27,10 @@ type GPUType struct {
 	Status GPUTypeStatus `json:"status,omitzero"`
 }
 
+// ReaderType is the type of the small boxes that read an idle disk. It is not
+// offered to people.
+const ReaderType = "disk-reader"
+
 // Class says what one unit of a type is.
 // +kubebuilder:validation:Enum=GPU;Slice;CPU
 type Class string

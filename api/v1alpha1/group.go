@@ -19,6 +19,6 @@ var GroupVersion = schema.GroupVersion{Group: keys.Group, Version: "v1alpha1"}
 func AddToScheme(scheme *runtime.Scheme) {
 	scheme.AddKnownTypes(GroupVersion,
 		&GPUType{}, &GPUTypeList{}, &GPUPolicy{}, &GPUPolicyList{},
-		&GPUPlan{}, &GPUPlanList{}, &ReservationRecord{}, &ReservationRecordList{})
+		&GPUPlan{}, &GPUPlanList{}, &ReservationRecord{}, &ReservationRecordList{}, &Disk{}, &DiskList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 }

@@ -1,6 +1,9 @@
 package v1alpha1
 
 import (
+	"cmp"
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -58,10 +61,15 @@ type Reservation struct {
 	// Reason says why it waits, or why it ended.
 	Reason string `json:"reason"`
 	// Nodes are in order of rank.
-	Nodes     []string    `json:"nodes"`
-	Disk      string      `json:"disk"`
+	Nodes []string `json:"nodes"`
+	Disk  string   `json:"disk"`
+	// +optional
+	DiskID    string      `json:"diskID,omitempty"`
 	Image     string      `json:"image"`
 	CreatedAt metav1.Time `json:"createdAt"`
+	// BookedFor is the start that --at asked for.
+	// +optional
+	BookedFor *metav1.Time `json:"bookedFor,omitempty"`
 	// +optional
 	ExpectedStart *metav1.Time `json:"expectedStart,omitempty"`
 	// StartBy is the promise.
@@ -78,6 +86,19 @@ type Reservation struct {
 	EndedAt *metav1.Time `json:"endedAt,omitempty"`
 }
 
+// Wait returns how long a reservation that has started was kept waiting.
+func (r *Reservation) Wait() time.Duration {
+	return max(r.StartedAt.Truncate(time.Second).Sub(cmp.Or(r.BookedFor, &r.CreatedAt).Time), 0)
+}
+
+// bindTime is what a start may take after its promised second.
+const bindTime = 5 * time.Second
+
+// PromiseMissed reports whether a reservation that has started did so late.
+func (r *Reservation) PromiseMissed() bool {
+	return r.StartBy != nil && r.StartedAt.Sub(r.StartBy.Time) > bindTime
+}
+
 // Options are the parts of a request that `reserve --like` repeats, beyond
 // those in Reservation.
 // +kubebuilder:validation:Optional
@@ -88,6 +109,10 @@ type Options struct {
 	Profiling    bool                 `json:"profiling,omitempty"`
 	SSHKeys      []string             `json:"sshKeys,omitempty"`
 	NodeAffinity *corev1.NodeSelector `json:"nodeAffinity,omitempty"`
+	// Job is set for a reservation that `submit` made.
+	Job  bool   `json:"job,omitempty"`
+	Repo string `json:"repo,omitempty"`
+	Ref  string `json:"ref,omitempty"`
 	// EnvNames lists the --env variables. Their values are not kept.
 	EnvNames []string `json:"envNames,omitempty"`
 }
@@ -109,6 +134,32 @@ type ReservationRecord struct {
 	Reservation Reservation `json:"reservation"`
 	// +optional
 	Options Options `json:"options,omitzero"`
+	// +optional
+	History History `json:"history,omitzero"`
+}
+
+// History is what happened to a reservation's pods.
+// +kubebuilder:validation:Optional
+type History struct {
+	// Milestones are in order.
+	Milestones []Milestone `json:"milestones,omitempty"`
+	OOMKills   []OOMKills  `json:"oomKills,omitempty"`
+	// Events are Kubernetes' warnings. A record has them only for a box that never ran or failed.
+	Events []Milestone `json:"events,omitempty"`
+}
+
+// Milestone is something that happened. Kubernetes' own times are whole seconds.
+type Milestone struct {
+	At   metav1.MicroTime `json:"at"`
+	What string           `json:"what"`
+}
+
+// OOMKills counts the times that one container ran out of memory.
+type OOMKills struct {
+	Rank      int         `json:"rank"`
+	Container string      `json:"container"`
+	Count     int         `json:"count"`
+	Last      metav1.Time `json:"last"`
 }
 
 // ReservationRecordList is a list of ReservationRecords.

@@ -1,5 +1,5 @@
 // Package companions makes what a reservation needs beside its first pod: the
-// owner's and guests' access and, for a gang, its other ranks, names and key.
+// owner's and guests' access, its isolation and, for a gang, its other ranks, names and key.
 package companions
 
 import (
@@ -51,7 +51,7 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 	if live.State.Final() {
 		return reconcile.Result{}, nil
 	}
-	err = errors.Join(c.grantAccess(ctx, live), c.shareGuests(ctx, live))
+	err = errors.Join(c.grantAccess(ctx, live), c.shareGuests(ctx, live), c.isolate(ctx, live))
 	if live.Terms.Members > 1 {
 		err = errors.Join(err, c.completeGang(ctx, live))
 	}
@@ -107,7 +107,7 @@ func (c *Controller) grantAccess(ctx context.Context, live *reservation.Live) er
 		binding.RoleRef = rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: role.Name}
 		binding.Subjects = nil
 		for _, user := range append([]string{live.Owner}, live.Guests...) {
-			binding.Subjects = append(binding.Subjects, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: user})
+			binding.Subjects = append(binding.Subjects, live.Subjects(user)...)
 		}
 	})
 }

@@ -91,6 +91,13 @@ func member(live *reservation.Live, rank int) *corev1.Pod {
 		delete(pod.Annotations, key)
 	}
 	pod.Spec.Hostname = keys.Hostname(live.Name, rank)
+	// Only rank 0 has the disk.
+	delete(pod.Labels, keys.DiskID)
+	for i, volume := range pod.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil && claim.ClaimName == live.DiskID {
+			pod.Spec.Volumes[i].VolumeSource = corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+		}
+	}
 	// Admission fills these in again, and refuses a pod that brings its own.
 	pod.Spec.Priority, pod.Spec.PreemptionPolicy, pod.Spec.Overhead = nil, nil, nil
 	return pod

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -77,6 +78,9 @@ func (c *Controller) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	}
 
 	wanted, waiting := discover(machines, types.Items, c.Clock.Now())
+	if !slices.ContainsFunc(wanted, func(t v1alpha1.GPUType) bool { return t.Name == v1alpha1.ReaderType }) {
+		wanted = append(wanted, readerType())
+	}
 	var err error
 	for i, t := range wanted {
 		switch {

@@ -37,7 +37,7 @@ func discover(machines map[string]*machine, existing []v1alpha1.GPUType, now tim
 	described := map[string]bool{}
 	for _, o := range offers {
 		i := slices.IndexFunc(types, func(t v1alpha1.GPUType) bool {
-			return t.Spec.Class == o.spec.Class && t.Spec.Resource == o.spec.Resource && hardware.Serves(&t.Spec, o.node)
+			return t.Name != v1alpha1.ReaderType && t.Spec.Class == o.spec.Class && t.Spec.Resource == o.spec.Resource && hardware.Serves(&t.Spec, o.node)
 		})
 		switch {
 		case i >= 0:
@@ -114,4 +114,11 @@ func (o *offer) name(types []v1alpha1.GPUType) string {
 		}
 		candidates = []string{fmt.Sprintf("%s-%d", base, n)}
 	}
+}
+
+// readerType fits in the headroom of any node, so reading a disk takes no GPU.
+func readerType() v1alpha1.GPUType {
+	return v1alpha1.GPUType{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.ReaderType}, Spec: v1alpha1.GPUTypeSpec{
+		Class: v1alpha1.ClassCPU, OnGPUNodes: true, PerNode: 1, CPU: resource.MustParse("20m"), Memory: resource.MustParse("160Mi"),
+	}}
 }

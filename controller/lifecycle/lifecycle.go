@@ -14,6 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -27,6 +29,7 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/boxes"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/metrics"
 )
 
 // overstay is how long after its grace a box may take to report that it stopped.
@@ -36,6 +39,9 @@ const overstay = 3 * time.Second
 type Controller struct {
 	Client client.Client
 	API    client.Reader
+	// Core reads logs, which the generic client cannot.
+	Core   kubernetes.Interface
+	Events events.EventRecorder
 	Clock  clock.PassiveClock
 
 	// seen holds the last sight of each box, by reservation, until the record
@@ -154,7 +160,7 @@ func (c *Controller) reconcile(ctx context.Context, request reconcile.Request) (
 	if err := errors.Join(c.spread(ctx, existing, live), c.saveRecord(ctx, record, live)); err != nil {
 		return reconcile.Result{}, err
 	}
-	return c.deletePods(ctx, existing, record.Reservation.EndedAt.Add(live.Terms.Grace.D()+overstay))
+	return c.deletePods(ctx, live, existing, record.Reservation.EndedAt.Add(live.Terms.Grace.D()+overstay))
 }
 
 func (c *Controller) at(t time.Time) reconcile.Result {
@@ -215,10 +221,15 @@ func (c *Controller) markLostNodes(ctx context.Context, pods []*corev1.Pod) erro
 }
 
 // deletePods removes the pods that have stopped and, from killAt, those that have not.
-func (c *Controller) deletePods(ctx context.Context, pods []*corev1.Pod, killAt time.Time) (reconcile.Result, error) {
+func (c *Controller) deletePods(ctx context.Context, live *reservation.Live, pods []*corev1.Pod, killAt time.Time) (reconcile.Result, error) {
 	var result reconcile.Result
 	for _, pod := range pods {
-		if grace := pod.DeletionGracePeriodSeconds; grace != nil && *grace <= 1 {
+		grace := pod.DeletionGracePeriodSeconds
+		// Logs go with the pod, and one that someone else is deleting can go at any time.
+		if grace == nil && (reservation.Stopped(pod) || !c.Clock.Now().Before(killAt)) || grace != nil && *grace > 1 {
+			c.saveLog(ctx, live, pod)
+		}
+		if grace != nil && *grace <= 1 {
 			continue
 		}
 		// A workspace that never ran has no work to save.
@@ -230,6 +241,7 @@ func (c *Controller) deletePods(ctx context.Context, pods []*corev1.Pod, killAt 
 		if err := c.Client.Delete(ctx, pod, client.GracePeriodSeconds(1), client.Preconditions{UID: &pod.UID}); client.IgnoreNotFound(err) != nil {
 			return result, err
 		}
+		metrics.Freed(live, c.Clock.Now())
 	}
 	return result, nil
 }

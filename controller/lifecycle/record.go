@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -11,14 +12,21 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/metrics"
 )
 
-// saveRecord opens, updates or closes the record. A closed one never changes.
+// saveRecord opens, updates or closes the record. Its outcome never changes.
 func (c *Controller) saveRecord(ctx context.Context, record *v1alpha1.ReservationRecord, live *reservation.Live) error {
 	old, now := record.Reservation, live.Reservation
 	switch {
 	case old.State.Final():
-		return nil
+		// The runner's count comes with its last words, after the outcome.
+		kills := live.History(nil).OOMKills
+		if len(kills) == 0 || equality.Semantic.DeepEqual(kills, record.History.OOMKills) {
+			return nil
+		}
+		record.History.OOMKills = kills
+		return c.Client.Update(ctx, record)
 	case record.Name == "":
 		record.Namespace, record.Name = live.First().Namespace, string(live.UID)
 	case now.State == v1alpha1.Starting: // Soon over, so not worth a write.
@@ -26,11 +34,31 @@ func (c *Controller) saveRecord(ctx context.Context, record *v1alpha1.Reservatio
 	case old.State == now.State && equality.Semantic.DeepEqual(old.Guests, now.Guests) && equality.Semantic.DeepEqual(old.ExpiresAt, now.ExpiresAt):
 		return nil
 	}
-	record.Reservation, record.Options = now, live.Options()
-	return c.write(ctx, record)
+	var events corev1.EventList
+	if now.State == v1alpha1.Failed || now.State.Final() && now.StartedAt != nil && !reservation.HasRun(live.First()) {
+		// Events last an hour. The record is still worth having without them.
+		_ = c.API.List(ctx, &events, client.InNamespace(record.Namespace), client.MatchingFields{"involvedObject.uid": string(live.First().UID)})
+	}
+	milestones := record.History.Milestones
+	record.Reservation, record.Options, record.History = now, live.Options(), live.History(events.Items)
+	// A pod that has stopped no longer says when its volumes were mounted.
+	if len(milestones) > len(record.History.Milestones) {
+		record.History.Milestones = milestones
+	}
+	if err := c.write(ctx, record, old.State); err != nil || old.State == now.State {
+		return err
+	}
+	if now.State == v1alpha1.Degraded || now.State.Final() {
+		kind := corev1.EventTypeNormal
+		if now.State == v1alpha1.Degraded || now.State == v1alpha1.Failed {
+			kind = corev1.EventTypeWarning
+		}
+		c.Events.Eventf(live.First(), record, kind, string(now.State), "Recording", "%.900s", reservation.EndReason(now.State, now.Reason))
+	}
+	return nil
 }
 
-func (c *Controller) write(ctx context.Context, record *v1alpha1.ReservationRecord) error {
+func (c *Controller) write(ctx context.Context, record *v1alpha1.ReservationRecord, before v1alpha1.State) (err error) {
 	r := &record.Reservation
 	if r.State.Final() {
 		r.EndedAt = new(metav1.NewTime(c.Clock.Now()))
@@ -41,10 +69,18 @@ func (c *Controller) write(ctx context.Context, record *v1alpha1.ReservationReco
 	}
 	record.Labels = reservation.UserLabels(r.Owner, r.Guests)
 	record.Labels[keys.Reservation], record.Labels[keys.State] = r.Name, string(r.State)
-	if record.ResourceVersion == "" {
-		return c.Client.Create(ctx, record)
+	if r.DiskID != "" {
+		record.Labels[keys.DiskID] = r.DiskID
 	}
-	return c.Client.Update(ctx, record)
+	if record.ResourceVersion == "" {
+		err = c.Client.Create(ctx, record)
+	} else {
+		err = c.Client.Update(ctx, record)
+	}
+	if err == nil {
+		metrics.Changed(before, r, c.Clock.Now())
+	}
+	return err
 }
 
 // settleRecord looks after a record that has no pods: it closes one whose pods
@@ -64,9 +100,10 @@ func (c *Controller) settleRecord(ctx context.Context, record *v1alpha1.Reservat
 		}
 		return reconcile.Result{}, client.IgnoreNotFound(c.Client.Delete(ctx, record))
 	}
+	before := r.State
 	r.State, r.Reason = v1alpha1.Cancelled, "its pod was deleted while the controller was not running"
 	if r.ExpiresAt != nil && !c.Clock.Now().Before(r.ExpiresAt.Time) {
 		r.State, r.Reason = v1alpha1.Expired, reservation.TimeIsUp
 	}
-	return reconcile.Result{}, c.write(ctx, record)
+	return reconcile.Result{}, c.write(ctx, record, before)
 }

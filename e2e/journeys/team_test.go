@@ -20,7 +20,7 @@ func sortedLines(text string) string { return strings.Join(slices.Sorted(strings
 
 func TestAGangRunsOneJob(t *testing.T) {
 	p := withSSH(world.Namespace(t))
-	p.Reserve("train -t h100 -g 16 --image %s", tools.Name)
+	p.Reserve("train -t h100 -g 16 --disk default --image %s", tools.Name)
 	all := func(line string) string { return sortedLines(p.GPU("connect --rank all --", line).Expect(0).Stdout) }
 	if got, want := all("echo $(hostname) $MASTER_ADDR:$MASTER_PORT $NODE_RANK/$NNODES $NPROC_PER_NODE $PET_NODE_RANK/$PET_NNODES $MULTINODE_RANK/$MULTINODE_SIZE $MULTINODE_HOSTS"),
 		"[0] train-0 train-0:29500 0/2 8 0/2 0/2 train-0,train-1\n[1] train-1 train-0:29500 1/2 8 1/2 1/2 train-0,train-1\n"; got != want {
@@ -28,6 +28,9 @@ func TestAGangRunsOneJob(t *testing.T) {
 	}
 	if got := all("ssh train-$((1 - NODE_RANK)) hostname; test ! -e .ssh"); got != "[0] train-1\n[1] train-0\n" {
 		t.Errorf("between members: %q", got)
+	}
+	if got := all("gpu status | grep -c 'your disk' || true"); got != "[0] 1\n[1] 0\n" {
+		t.Errorf("the disk is not on rank 0 alone: %q", got)
 	}
 	job := p.sh(`mpirun -np 16 sh -c 'echo $(hostname) of $OMPI_COMM_WORLD_SIZE'`).Expect(0).Stdout
 	if want := strings.Repeat("train-0 of 16\n", 8) + strings.Repeat("train-1 of 16\n", 8); sortedLines(job) != want {

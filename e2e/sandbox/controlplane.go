@@ -26,7 +26,7 @@ const (
 var controllers = []string{
 	"deployment", "replicaset", "daemonset", "job", "garbagecollector", "namespace", "serviceaccount", "root-ca-cert-publisher",
 	"endpointslice", "podgc", "disruption", "resourcequota", "clusterrole-aggregation",
-	"persistentvolume-binder", "pvc-protection", "pv-protection",
+	"persistentvolume-binder", "pvc-protection", "pv-protection", "ephemeral-volume",
 }
 
 // FreePort returns a loopback port that nothing is using.
@@ -75,7 +75,7 @@ func (c *Cluster) startControlPlane(ctx context.Context) error {
 			"--disable-admission-plugins=TaintNodesByCondition", "--endpoint-reconciler-type=none")
 	} else {
 		apiFlags = append(apiFlags, "--secure-port="+strconv.Itoa(apiPort))
-		enabled += ",nodelifecycle,taint-eviction-controller"
+		enabled += ",nodelifecycle,taint-eviction-controller,attachdetach"
 	}
 	err = errors.Join(
 		c.run("etcd", c.Tool("etcd"), "--data-dir="+c.Path("etcd"), "--unsafe-no-fsync", "--log-level=warn", "--quota-backend-bytes=8000000000",

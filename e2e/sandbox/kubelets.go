@@ -89,6 +89,7 @@ func (c *Cluster) startKubelets() error {
 		programs := c.NodePrograms(node.Name)
 		err = errors.Join(err, makeCgroup(values["Cgroup"]),
 			programs.Add("containerd", supervise.Program{Argv: []string{c.Tool("containerd"), "--config=" + nodeDir + "/containerd.toml"}}),
+			programs.Add("disks", supervise.Program{Argv: []string{c.Tool("sandbox"), "disks", c.Dir, node.Name}}),
 			programs.Add("kubelet", supervise.Program{Argv: []string{
 				c.Tool("kubelet"), "--config=" + nodeDir + "/kubelet.yaml", "--kubeconfig=" + c.InnerKubeconfig(node.Name),
 				"--node-ip=" + nodeIP(i), "--node-labels=" + labels.Set(node.Labels).String(), "--housekeeping-interval=1m",

@@ -29,6 +29,7 @@ func (c *Cluster) Up(ctx context.Context) error {
 	}{
 		{"Starting etcd and the API server", c.startControlPlane},
 		{"Starting the nodes", c.startNodes},
+		{"Starting storage", c.StartStorage},
 		{"Loading images", c.loadImages},
 		{"Installing kubectl gpu from manifests/", c.install},
 		{"Waiting until a box can be reserved", c.WaitUntilReady},

@@ -42,6 +42,10 @@ spec:
                   description: Reason says why there is no start, or why the start
                     is after the promise.
                   type: string
+                soonerZone:
+                  description: SoonerZone is where it could have started much sooner,
+                    if its disk were there.
+                  type: string
                 start:
                   description: |-
                     Start is the expected start in Unix milliseconds, or unset when none can
@@ -88,6 +92,43 @@ spec:
             x-kubernetes-list-type: atomic
           metadata:
             type: object
+          timelines:
+            description: Timelines hold the first MaxTimelines nodes, by name.
+            items:
+              description: Timeline is how one node's units of a type are planned
+                to be used.
+              properties:
+                node:
+                  type: string
+                steps:
+                  items:
+                    description: Step is a node's use until a time. The first begins
+                      now.
+                    properties:
+                      booked:
+                        type: integer
+                      running:
+                        type: integer
+                      until:
+                        description: Until is in Unix milliseconds.
+                        format: int64
+                        type: integer
+                    required:
+                    - booked
+                    - running
+                    - until
+                    type: object
+                  type: array
+                total:
+                  description: Total is the units that boxes can have, and is 0 on
+                    a node that is unavailable.
+                  type: integer
+              required:
+              - node
+              - total
+              type: object
+            type: array
+            x-kubernetes-list-type: atomic
         type: object
     served: true
     storage: true

@@ -40,6 +40,12 @@ spec:
           spec:
             description: GPUPolicySpec holds the settings.
             properties:
+              bookedPerUser:
+                description: |-
+                  BookedPerUser is how many of a user's waiting requests for one type have a
+                  promise at a time. The default is 5.
+                minimum: 1
+                type: integer
               bookingHorizon:
                 description: BookingHorizon is how far ahead --at can book. The default
                   is 720h.
@@ -61,6 +67,47 @@ spec:
                   DefaultImage is used when a request names none. Unset, it is a PyTorch
                   devel image, or on Arm nodes a Python one.
                 type: string
+              disks:
+                description: DiskPolicy holds the settings of users' disks.
+                properties:
+                  archiveAfter:
+                    description: |-
+                      ArchiveAfter is how long a disk may sit idle before only its snapshot is
+                      kept. Unset, disks are never archived.
+                    minLength: 2
+                    pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                    type: string
+                  keepDeleted:
+                    description: |-
+                      KeepDeleted is how long a deleted disk can be brought back. The default is
+                      720h, which is 30 days.
+                    minLength: 2
+                    pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                    type: string
+                  keepSnapshots:
+                    description: |-
+                      KeepSnapshots is how many automatic snapshots a disk keeps, unless it says
+                      otherwise. With 0, none is taken after a reservation. The default is 5.
+                    maximum: 50
+                    minimum: 0
+                    type: integer
+                  size:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Size is that of a disk that names none. The default
+                      is 100Gi.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  snapshotClass:
+                    description: SnapshotClass makes the snapshots. The default is
+                      the driver's.
+                    type: string
+                  storageClass:
+                    description: StorageClass makes the volumes. The default is the
+                      cluster's.
+                    type: string
+                type: object
               grace:
                 description: Grace is the time from SIGTERM to SIGKILL. The default
                   is 2m.
@@ -126,6 +173,92 @@ spec:
                 - Taint
                 - Extender
                 type: string
+              quotas:
+                description: Quotas are in order of precedence.
+                items:
+                  description: |-
+                    Quota limits some users. A user has the first that names them, and also every
+                    one that names them and is held together.
+                  properties:
+                    bookingHorizon:
+                      description: BookingHorizon replaces the policy's.
+                      minLength: 2
+                      pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                      type: string
+                    diskSize:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: DiskSize is the most that those disks can add up
+                        to.
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    disks:
+                      description: Disks is the most disks, not counting deleted ones.
+                      type: integer
+                    gpus:
+                      additionalProperties:
+                        format: int32
+                        type: integer
+                      description: |-
+                        GPUs is the most that can be held at once, by type or "*". A slice counts as
+                        its share of its GPU. A request that would pass it waits.
+                      type: object
+                    groups:
+                      description: Groups are Kubernetes groups whose members it names.
+                      items:
+                        type: string
+                      type: array
+                    maxDuration:
+                      additionalProperties:
+                        description: Duration is a length of time such as "90s" or
+                          "1h30m".
+                        minLength: 2
+                        pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                        type: string
+                      description: MaxDuration replaces the policy's, by type or "*".
+                      type: object
+                    maxTotalDuration:
+                      additionalProperties:
+                        description: Duration is a length of time such as "90s" or
+                          "1h30m".
+                        minLength: 2
+                        pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                        type: string
+                      description: MaxTotalDuration replaces the policy's, by type
+                        or "*".
+                      type: object
+                    name:
+                      description: Name appears in refusals.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    queued:
+                      description: Queued is the most reservations that can wait.
+                      type: integer
+                    together:
+                      description: Together makes GPUs a limit on all of them at once,
+                        not on each.
+                      type: boolean
+                    users:
+                      description: Users are those whom it names. With no users and
+                        no groups, it names everyone.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a quota that is held together can limit only gpus
+                    rule: '!has(self.together) || !self.together || !(has(self.queued)
+                      || has(self.bookingHorizon) || has(self.disks) || has(self.diskSize)
+                      || has(self.maxDuration) || has(self.maxTotalDuration))'
+                maxItems: 1000
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               recordRetention:
                 description: |-
                   RecordRetention is how long a record is kept after its reservation ends.
@@ -133,6 +266,57 @@ spec:
                 minLength: 2
                 pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
                 type: string
+              shared:
+                description: SharedStorage names ReadWriteMany claims. A box gets
+                  those that its namespace has.
+                properties:
+                  compilerCacheClaim:
+                    description: CompilerCacheClaim holds the team's ccache, at /ccache.
+                    type: string
+                  compilerCacheSize:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: CompilerCacheSize is its limit. The default is 100Gi.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  datasetClaims:
+                    description: DatasetClaims are each mounted read-only, at /datasets/CLAIM.
+                    items:
+                      type: string
+                    maxItems: 32
+                    type: array
+                  git:
+                    description: GitCache keeps mirrors that make clones fast.
+                    properties:
+                      claim:
+                        description: Claim holds the mirrors, and is read-only to
+                          boxes.
+                        type: string
+                      image:
+                        description: Image has git, for the pod that updates them.
+                          The default is Docker Hub's buildpack-deps:bookworm-scm.
+                        type: string
+                      refresh:
+                        description: Refresh is the time between updates. The default
+                          is 1h.
+                        minLength: 2
+                        pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                        type: string
+                      repositories:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          Repositories maps a short name to a URL that needs no credentials. Their
+                          submodules are mirrored too.
+                        maxProperties: 100
+                        type: object
+                    type: object
+                  personalClaim:
+                    description: PersonalClaim holds a private folder for each user,
+                      at /shared-personal.
+                    type: string
+                type: object
               shellUID:
                 description: ShellUID is the user that shells run as. The default
                   is root.
@@ -153,6 +337,26 @@ spec:
                 minLength: 2
                 pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
                 type: string
+              userNames:
+                description: |-
+                  UserNames turns long or changing login names into short, stable ones, by
+                  cutting off both ends. A login that does not begin with Prefix is left as it is.
+                properties:
+                  prefix:
+                    description: Prefix is a regular expression, such as `arn:aws:sts::123456789012:assumed-role/`.
+                    maxLength: 500
+                    type: string
+                    x-kubernetes-validations:
+                    - message: it must be a regular expression
+                      rule: '''''.find(self) == '''''
+                  suffix:
+                    description: Suffix is one too, such as `/[^/]*`.
+                    maxLength: 500
+                    type: string
+                    x-kubernetes-validations:
+                    - message: it must be a regular expression
+                      rule: '''''.find(self) == '''''
+                type: object
               warnings:
                 description: |-
                   Warnings are the times before the end at which terminals are warned. The

@@ -47,6 +47,64 @@ spec:
               may reject unrecognized values.
               More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
             type: string
+          history:
+            description: History is what happened to a reservation's pods.
+            properties:
+              events:
+                description: Events are Kubernetes' warnings. A record has them only
+                  for a box that never ran or failed.
+                items:
+                  description: Milestone is something that happened. Kubernetes' own
+                    times are whole seconds.
+                  properties:
+                    at:
+                      format: date-time
+                      type: string
+                    what:
+                      type: string
+                  required:
+                  - at
+                  - what
+                  type: object
+                type: array
+              milestones:
+                description: Milestones are in order.
+                items:
+                  description: Milestone is something that happened. Kubernetes' own
+                    times are whole seconds.
+                  properties:
+                    at:
+                      format: date-time
+                      type: string
+                    what:
+                      type: string
+                  required:
+                  - at
+                  - what
+                  type: object
+                type: array
+              oomKills:
+                items:
+                  description: OOMKills counts the times that one container ran out
+                    of memory.
+                  properties:
+                    container:
+                      type: string
+                    count:
+                      type: integer
+                    last:
+                      format: date-time
+                      type: string
+                    rank:
+                      type: integer
+                  required:
+                  - container
+                  - count
+                  - last
+                  - rank
+                  type: object
+                type: array
+            type: object
           kind:
             description: |-
               Kind is a string value representing the REST resource this object represents.
@@ -68,6 +126,9 @@ spec:
                 items:
                   type: string
                 type: array
+              job:
+                description: Job is set for a reservation that `submit` made.
+                type: boolean
               jupyter:
                 type: boolean
               nodeAffinity:
@@ -163,6 +224,10 @@ spec:
                 x-kubernetes-map-type: atomic
               profiling:
                 type: boolean
+              ref:
+                type: string
+              repo:
+                type: string
               seconds:
                 description: Seconds is the duration that was asked for.
                 format: int64
@@ -176,6 +241,10 @@ spec:
             description: Reservation is a reservation as the plugin prints it and
               a record keeps it.
             properties:
+              bookedFor:
+                description: BookedFor is the start that --at asked for.
+                format: date-time
+                type: string
               cpus:
                 description: CPUs is set for a CPU box.
                 type: integer
@@ -183,6 +252,8 @@ spec:
                 format: date-time
                 type: string
               disk:
+                type: string
+              diskID:
                 type: string
               endedAt:
                 format: date-time

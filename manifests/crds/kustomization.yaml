@@ -1,6 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
+  - kubectl-gpu.dev_disks.yaml
   - kubectl-gpu.dev_gpuplans.yaml
   - kubectl-gpu.dev_gpupolicies.yaml
   - kubectl-gpu.dev_gputypes.yaml

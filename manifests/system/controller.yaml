@@ -31,6 +31,7 @@ spec:
       containers:
         - name: main
           image: localhost/kubectl-gpu/controller:dev
+          args: [--sidecar-image=localhost/kubectl-gpu/sidecar:dev]
           ports:
             - {name: metrics, containerPort: 8080}
           livenessProbe:
@@ -64,16 +65,22 @@ rules:
     verbs: [list, watch, create, update]
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create]
+    verbs: [create, patch]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   - apiGroups: ["", events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [list, create, patch]
   # It grants exec and port-forward without holding them itself.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles]
     verbs: [list, watch, create, update, escalate, bind]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings]
+    verbs: [list, watch, create, update, patch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
     verbs: [list, watch, create, update]
   - apiGroups: [kubectl-gpu.dev]
     resources: [gpupolicies, gpuplans]
@@ -82,8 +89,23 @@ rules:
     resources: [gputypes]
     verbs: [list, watch, create, patch]
   - apiGroups: [kubectl-gpu.dev]
-    resources: [reservationrecords]
-    verbs: [list, watch, create, update, delete]
+    resources: [reservationrecords, disks]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [kubectl-gpu.dev]
+    resources: [disks/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, list, create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -18,8 +18,17 @@ spec:
           'system:serviceaccount:kubectl-gpu-system:kubectl-gpu-controller',
           'system:serviceaccount:kubectl-gpu-system:kubectl-gpu-scheduler'])
   variables:
-    - {name: user, expression: request.userInfo.username}
+    - {name: login, expression: request.userInfo.username}
     - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
+    # The policy's rule for shortening login names, which the webhook put on the pod.
+    - name: unprefixed
+      expression: >-
+        variables.login.substring(size(variables.login.find('^(?:' + variables.before[?'kubectl-gpu.dev/name-prefix'].orValue('') + ')')))
+    - name: trimmed
+      expression: >-
+        variables.unprefixed.substring(0, size(variables.unprefixed) -
+          size(variables.unprefixed.find('(?:' + variables.before[?'kubectl-gpu.dev/name-suffix'].orValue('') + ')$')))
+    - {name: user, expression: "variables.unprefixed == variables.login || variables.trimmed == '' ? variables.login : variables.trimmed"}
     - {name: after, expression: "object == null ? variables.before : object.metadata.?annotations.orValue({})"}
     - {name: labelsBefore, expression: "oldObject.metadata.?labels.orValue({})"}
     - {name: labelsAfter, expression: "object == null ? variables.labelsBefore : object.metadata.?labels.orValue({})"}
@@ -36,7 +45,7 @@ spec:
     # Kubernetes' own clean-up counts too.
     - name: isAdmin
       expression: >-
-        variables.user == 'system:kube-controller-manager' ||
+        variables.login == 'system:kube-controller-manager' ||
         request.userInfo.groups.exists(g, g in ['system:nodes', 'system:serviceaccounts:kube-system']) ||
         authorizer.group('').resource('pods').subresource('eviction').namespace(request.namespace).check('create').allowed()
     - name: onlyMetadata
@@ -48,8 +57,9 @@ spec:
       expression: >-
         object != null && size(variables.labels) == 0 && variables.onlyMetadata &&
         variables.user in variables.before[?'kubectl-gpu.dev/guests'].orValue('').split('\n') &&
-        variables.annotations.all(k, k.startsWith('guest-key.kubectl-gpu.dev/') && !(k in variables.before) &&
-          variables.after[k].startsWith(variables.user + '\n'))
+        variables.annotations.all(k, !(k in variables.before) && (
+          k.startsWith('guest-key.kubectl-gpu.dev/') && variables.after[k].startsWith(variables.user + '\n') ||
+          k.startsWith('login.kubectl-gpu.dev/') && variables.after[k] == variables.login))
   validations:
     - expression: variables.user == variables.owner || variables.isGuestAddingKey || variables.isAdmin
       messageExpression: >-
@@ -92,8 +102,10 @@ spec:
       matchExpressions:
         - {key: kubectl-gpu.dev/enabled, operator: NotIn, values: ["true"]}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods, secrets, services], operations: [CREATE, UPDATE, DELETE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, secrets, services, persistentvolumeclaims], operations: [CREATE, UPDATE, DELETE]}
+      - {apiGroups: [snapshot.storage.k8s.io], apiVersions: [v1], resources: [volumesnapshots], operations: [CREATE, DELETE]}
       - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], resources: [roles, rolebindings], operations: [CREATE, UPDATE]}
+      - {apiGroups: [networking.k8s.io], apiVersions: [v1], resources: [networkpolicies], operations: [CREATE, UPDATE]}
   matchConditions:
     - name: the-controller
       expression: request.userInfo.username == 'system:serviceaccount:kubectl-gpu-system:kubectl-gpu-controller'

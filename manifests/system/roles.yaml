@@ -21,6 +21,10 @@ rules:
   - apiGroups: [kubectl-gpu.dev]
     resources: [reservationrecords]
     verbs: [get, list, watch]
+  # Never delete, which would make its holder an admin of disks.
+  - apiGroups: [kubectl-gpu.dev]
+    resources: [disks]
+    verbs: [get, list, watch, create, update, patch]
 ---
 # What is free and when. None of it names a user.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -60,3 +64,27 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kubectl-gpu-availability}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+---
+# Bound in an enabled namespace, this manages its boxes and disks, and opens no
+# shell. Bound cluster-wide it also sets policy, and can end any pod.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-gpu-admin
+rules:
+  - apiGroups: [kubectl-gpu.dev]
+    resources: [gputypes, gpupolicies, disks]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [kubectl-gpu.dev]
+    resources: [reservationrecords]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch, delete]
+  # This is what the guards know an admin by.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [events, nodes, namespaces, persistentvolumeclaims]
+    verbs: [get, list, watch]

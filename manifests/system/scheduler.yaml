@@ -57,7 +57,7 @@ rules:
     resources: [pods]
     verbs: [patch]
   - apiGroups: [kubectl-gpu.dev]
-    resources: [gputypes, gpupolicies]
+    resources: [gputypes, gpupolicies, disks]
     verbs: [list, watch]
   - apiGroups: [kubectl-gpu.dev]
     resources: [gputypes/status]

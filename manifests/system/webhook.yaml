@@ -107,6 +107,19 @@ webhooks:
         expression: request.userInfo.username != 'system:serviceaccount:kubectl-gpu-system:kubectl-gpu-controller'
       - name: private-name
         expression: "[object.metadata.?name.orValue(''), object.metadata.?generateName.orValue('')].exists(n, n.startsWith('kubectl-gpu-'))"
+  - name: disks.kubectl-gpu.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: kubectl-gpu-webhook, namespace: kubectl-gpu-system, path: /disks}
+    rules:
+      - {apiGroups: [kubectl-gpu.dev], apiVersions: [v1alpha1], resources: [disks], operations: [CREATE, UPDATE]}
+    matchConditions:
+      # Admins and the controller can delete a Disk, and users cannot.
+      - name: a-user
+        expression: "!authorizer.group('kubectl-gpu.dev').resource('disks').namespace(request.namespace).check('delete').allowed()"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -114,13 +127,16 @@ metadata:
   name: kubectl-gpu-webhook
 rules:
   - apiGroups: [""]
-    resources: [namespaces, pods]
+    resources: [namespaces, pods, persistentvolumeclaims]
     verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch]
   - apiGroups: [kubectl-gpu.dev]
-    resources: [gputypes, gpupolicies]
+    resources: [gputypes, gpupolicies, disks]
     verbs: [list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

@@ -8,18 +8,15 @@ import (
 	"strings"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/clientset"
 	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
 	"github.com/kubectl-gpu/kubectl-gpu/api/human"
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
-
-// staleAfter is how long the scheduler may be silent before its figures are stale.
-const staleAfter = 30 * time.Second
 
 // Fleet is what the cluster offers, at one moment.
 type Fleet struct {
@@ -36,7 +33,7 @@ func (c *Client) Fleet(ctx context.Context) (*Fleet, error) {
 	err := Parallel(func() error {
 		types, err := c.Custom.Types.List(ctx, metav1.ListOptions{})
 		if err == nil {
-			fleet.Types = types.Items
+			fleet.Types = slices.DeleteFunc(types.Items, func(t v1alpha1.GPUType) bool { return t.Name == v1alpha1.ReaderType })
 		}
 		return err
 	}, func() (err error) {
@@ -57,12 +54,7 @@ func (c *Client) SchedulerIsRunning(ctx context.Context) (bool, error) {
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}
-	return err == nil && isHeld(lease, c.Now()), err
-}
-
-func isHeld(lease *coordinationv1.Lease, now time.Time) bool {
-	spec := lease.Spec
-	return spec.HolderIdentity != nil && *spec.HolderIdentity != "" && spec.RenewTime != nil && now.Sub(spec.RenewTime.Time) < staleAfter
+	return err == nil && clientset.IsHeld(lease, c.Now()), err
 }
 
 // Availability is when one type could be had, for one duration.
@@ -107,7 +99,7 @@ func (f *Fleet) Availability(typed string, duration time.Duration) ([]Availabili
 	all := []Availability{}
 	var limit time.Duration
 	for _, t := range types {
-		longest, _ := f.Policy.Limits(t.Spec.Class)
+		longest := f.Policy.Longest(t.Spec.Class)
 		limit = max(limit, longest)
 		duration := cmp.Or(duration, f.Policy.DurationFor(t.Spec.Class))
 		if duration > longest || t.Status.Total == 0 && t.Status.Queued == 0 && typed == "" {
@@ -216,4 +208,16 @@ func (f *Fleet) Fit(family string, memory int64, count int, duration time.Durati
 	return slices.MinFunc(fitting, func(a, b *v1alpha1.GPUType) int {
 		return cmp.Or(start(a).Compare(start(b)), a.Spec.GPUMemory.Cmp(b.Spec.GPUMemory), cmp.Compare(a.Name, b.Name))
 	}), nil
+}
+
+// Timelines returns the plan for a type's nodes.
+func (c *Client) Timelines(ctx context.Context, gpuType string) ([]v1alpha1.Timeline, error) {
+	plan, err := c.Custom.Plans.Get(ctx, gpuType, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return plan.Timelines, nil
 }

@@ -88,6 +88,11 @@ func (c *Client) end(ctx context.Context, box *Box, state v1alpha1.State, reason
 // answerPatience is far longer than a running scheduler takes.
 const answerPatience = 10 * time.Second
 
+// ExtendBy is Extend by a length of time.
+func (c *Client) ExtendBy(ctx context.Context, box *Box, more time.Duration) (*Box, error) {
+	return c.Extend(ctx, box, cmp.Or(box.ExpiresAt, &metav1.Time{}).Add(more))
+}
+
 // Extend asks for a later end, or for the latest possible if until is zero, and
 // returns the box as extended.
 func (c *Client) Extend(ctx context.Context, box *Box, until time.Time) (*Box, error) {

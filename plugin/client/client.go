@@ -21,6 +21,7 @@ import (
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/clientset"
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/home"
 )
 
@@ -46,7 +47,9 @@ type Client struct {
 
 // Identity is who the cluster takes the user for, and where their boxes are.
 type Identity struct {
+	// User is the name by which they own things. Policy may make it shorter than Login.
 	User      string `json:"user"`
+	Login     string `json:"login"`
 	Namespace string `json:"namespace"`
 }
 
@@ -98,10 +101,14 @@ func (c *Client) identify(ctx context.Context, namespace string, explicit bool) 
 	if info, err := os.Stat(c.Home.Path(path)); err == nil && c.Now().Sub(info.ModTime()) < identityLifetime && c.Home.ReadJSON(path, &c.Identity) == nil {
 		return nil
 	}
-	err := Parallel(func() error {
+	var policy v1alpha1.GPUPolicySpec
+	err := Parallel(func() (err error) {
+		policy, err = c.Policy(ctx)
+		return err
+	}, func() error {
 		review, err := c.Core.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 		if err == nil {
-			c.User = review.Status.UserInfo.Username
+			c.Login = review.Status.UserInfo.Username
 		}
 		return err
 	}, func() error {
@@ -120,6 +127,7 @@ func (c *Client) identify(ctx context.Context, namespace string, explicit bool) 
 	if err != nil {
 		return err
 	}
+	c.User = policy.UserNames.Short(c.Login)
 	_ = c.Home.WriteJSON(path, c.Identity) // Without the cache it is only slower.
 	return nil
 }

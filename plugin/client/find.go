@@ -23,11 +23,8 @@ var ErrNoSuchBox = errors.New("no reservation")
 // prefix of one, an id, OWNER/NAME, or nothing when they have only one. A live
 // one comes before one that has ended, and their own before one shared with them.
 func (c *Client) Find(ctx context.Context, ref string) (*Box, error) {
-	owner, name := "", strings.TrimSpace(ref)
-	if i := strings.LastIndex(name, "/"); i >= 0 {
-		owner, name = name[:i], name[i+1:]
-	}
-	name = strings.TrimSuffix(strings.ToLower(name), ".gpu")
+	owner, name := SplitRef(ref)
+	name = strings.TrimSuffix(name, ".gpu")
 	selector := c.selector(owner)
 	pods, err := c.Pods().List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
@@ -145,4 +142,13 @@ func (c *Client) FindLive(ctx context.Context, ref string) (*Box, error) {
 		return nil, c.NotUp(box)
 	}
 	return box, err
+}
+
+// FindUp is Find for commands that need a box to connect to. It waits for one that is starting.
+func (c *Client) FindUp(ctx context.Context, ref string) (*Box, error) {
+	box, err := c.Find(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	return c.WaitUntilUp(ctx, box)
 }

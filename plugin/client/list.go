@@ -23,7 +23,11 @@ const failureShown = time.Hour
 // Box is a reservation, live or past.
 type Box struct {
 	v1alpha1.Reservation
-	Options v1alpha1.Options `json:"-"`
+	// SoonerZone is where it could start much sooner, if its disk were moved there.
+	SoonerZone string           `json:"soonerZone,omitempty"`
+	Options    v1alpha1.Options `json:"-"`
+	// History is set once there is a closed record.
+	History v1alpha1.History `json:"-"`
 	// Live is nil once the pods are gone.
 	Live *reservation.Live `json:"-"`
 }
@@ -105,9 +109,9 @@ func merge(pods []corev1.Pod, records []v1alpha1.ReservationRecord) []*Box {
 		switch box := byUID[record.Reservation.UID]; {
 		case !record.Reservation.State.Final():
 		case box != nil:
-			box.Reservation = record.Reservation
+			box.Reservation, box.History = record.Reservation, record.History
 		default:
-			boxes = append(boxes, &Box{Reservation: record.Reservation, Options: record.Options})
+			boxes = append(boxes, &Box{Reservation: record.Reservation, Options: record.Options, History: record.History})
 		}
 	}
 	slices.SortStableFunc(boxes, func(a, b *Box) int { return reservation.Compare(&a.Reservation, &b.Reservation) })
@@ -129,7 +133,7 @@ func (c *Client) applyPlans(boxes []*Box, plans []v1alpha1.GPUPlan) {
 	for _, plan := range plans {
 		for _, booking := range plan.Bookings {
 			if box := byUID[booking.UID]; box != nil && box.State == v1alpha1.Queued {
-				if box.Reason = booking.Reason; booking.Start > 0 {
+				if box.Reason, box.SoonerZone = booking.Reason, booking.SoonerZone; booking.Start > 0 {
 					box.ExpectedStart = &metav1.Time{Time: time.UnixMilli(booking.Start)}
 				}
 			}

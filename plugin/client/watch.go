@@ -17,6 +17,7 @@ import (
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/clientset"
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
 
@@ -135,15 +136,7 @@ func latestActivity(events []corev1.Event) string {
 	if len(events) == 0 {
 		return ""
 	}
-	return slices.MaxFunc(events, func(a, b corev1.Event) int { return EventTime(a).Compare(EventTime(b)) }).Message
-}
-
-// EventTime returns when an event last happened.
-func EventTime(event corev1.Event) time.Time {
-	if event.LastTimestamp.IsZero() {
-		return event.EventTime.Time
-	}
-	return event.LastTimestamp.Time
+	return slices.MaxFunc(events, func(a, b corev1.Event) int { return reservation.EventTime(a).Compare(reservation.EventTime(b)) }).Message
 }
 
 // ending returns what became of a reservation whose pods have gone.
@@ -200,15 +193,17 @@ func (c *Client) WatchList(ctx context.Context, query Query, show func([]*Box) e
 	}
 }
 
-// WatchFleet calls show at first and after each change of a type, until ctx ends.
+// WatchFleet calls show at first and after each change of a type or plan, until ctx ends.
 func (c *Client) WatchFleet(ctx context.Context, show func(*Fleet) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	changes := follow[v1alpha1.GPUType](ctx, fail, c.Custom.Types, metav1.ListOptions{})
+	plans := follow[v1alpha1.GPUPlan](ctx, fail, c.Custom.Plans, metav1.ListOptions{})
 	for {
 		select {
 		case <-changes:
-		case <-time.After(staleAfter): // A scheduler that has stopped sends no event.
+		case <-plans:
+		case <-time.After(clientset.StaleAfter): // A scheduler that has stopped sends no event.
 		case <-ctx.Done():
 			return unlessCancelled(ctx)
 		}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,6 +25,7 @@ func (a *app) availability() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "availability [TYPE]", Aliases: []string{"avail"}, Args: cobra.MaximumNArgs(1),
 		Short: "Show what is free, and when each size would start",
+		Long:  "Show what is free, and when each size would start, counting the queue.\nWith a type, also draw the next 24 hours of each of its nodes.",
 		Example: `  kubectl gpu availability
   kubectl gpu availability h100 --hours 2`,
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
@@ -33,14 +33,14 @@ func (a *app) availability() *cobra.Command {
 			if o.watch {
 				redraw := a.redraw(o.output)
 				return c.WatchFleet(ctx, func(fleet *client.Fleet) error {
-					return redraw(func(w io.Writer) error { return a.writeAvailability(w, fleet, &o) })
+					return redraw(func(w io.Writer) error { return a.writeAvailability(ctx, w, c, fleet, &o) })
 				})
 			}
 			fleet, err := c.Fleet(ctx)
 			if err != nil {
 				return err
 			}
-			return a.writeAvailability(a.Out, fleet, &o)
+			return a.writeAvailability(ctx, a.Out, c, fleet, &o)
 		}),
 	}
 	addDurationFlags(cmd, &o.duration, "the length of request to answer for")
@@ -49,7 +49,7 @@ func (a *app) availability() *cobra.Command {
 	return cmd
 }
 
-func (a *app) writeAvailability(w io.Writer, fleet *client.Fleet, o *availabilityOptions) error {
+func (a *app) writeAvailability(ctx context.Context, w io.Writer, c *client.Client, fleet *client.Fleet, o *availabilityOptions) error {
 	all, err := fleet.Availability(o.typed, o.duration)
 	if err != nil {
 		return err
@@ -60,7 +60,6 @@ func (a *app) writeAvailability(w io.Writer, fleet *client.Fleet, o *availabilit
 			return nil
 		}
 		t := newTable("TYPE", "ARCH", "MEMORY", "FREE", "LARGEST", "QUEUE", "START FOR "+human.Duration(time.Duration(all[0].Seconds)*time.Second))
-		var notes []string
 		for _, item := range all {
 			memory := "-"
 			if item.GPUMemory > 0 {
@@ -72,16 +71,19 @@ func (a *app) writeAvailability(w io.Writer, fleet *client.Fleet, o *availabilit
 			for _, wait := range waits[1:] {
 				t.add("", "", "", "", "", "", wait)
 			}
-			notes = append(notes, notesOn(item)...)
+			t.notes = append(t.notes, notesOn(item)...)
 		}
 		if fleet.Stale {
-			notes = append(notes, "The scheduler is not running, so these figures may be stale and nothing can start.")
+			t.note("The scheduler is not running, so these figures may be stale and nothing can start.")
 		}
-		if err := t.write(w, a.coloured()); err != nil || len(notes) == 0 {
+		if err := t.write(w, a.coloured()); err != nil || o.typed == "" {
 			return err
 		}
-		_, err := fmt.Fprintf(w, "\n%s\n", strings.Join(notes, "\n"))
-		return err
+		timelines, err := c.Timelines(ctx, all[0].Type)
+		if err != nil {
+			return err
+		}
+		return writeTimelines(w, timelines, fleet.Now, a.coloured())
 	})
 }
 

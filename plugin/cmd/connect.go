@@ -1,17 +1,15 @@
 package cmd
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"fmt"
-	"io"
 	"os"
 	"sync"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/ranked"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/remote"
 )
@@ -46,7 +44,7 @@ One word after -- is a shell command line; several are a program and its argumen
 			return nil
 		},
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
-			box, err := findUp(ctx, c, o.name)
+			box, err := c.FindUp(ctx, o.name)
 			if err != nil {
 				return err
 			}
@@ -58,14 +56,6 @@ One word after -- is a shell command line; several are a program and its argumen
 	cmd.Flags().BoolVar(&o.noRC, "no-rc", false, "skip the shell's start-up files, to get past a broken one")
 	cmd.Flags().BoolVarP(&tty, "tty", "t", false, "force a terminal on, or off with --tty=false (default: if you have one)")
 	return cmd
-}
-
-func findUp(ctx context.Context, c *client.Client, ref string) (*client.Box, error) {
-	box, err := c.Find(ctx, ref)
-	if err != nil {
-		return nil, err
-	}
-	return c.WaitUntilUp(ctx, box)
 }
 
 // run runs a shell or command in a box that is up.
@@ -125,49 +115,11 @@ func eachRank(ctx context.Context, c *client.Client, box *client.Box, which int,
 func (a *app) runOnAll(ctx context.Context, c *client.Client, box *client.Box, command remote.Command) error {
 	var mu sync.Mutex
 	return eachRank(ctx, c, box, allRanks, func(rank int, conn *remote.Conn) error {
-		stdout, stderr := newPrefixer(a.Out, &mu, rank), newPrefixer(a.ErrOut, &mu, rank)
-		defer stdout.flush()
-		defer stderr.flush()
+		stdout, stderr := ranked.NewWriter(a.Out, &mu, rank), ranked.NewWriter(a.ErrOut, &mu, rank)
+		defer stdout.Flush()
+		defer stderr.Flush()
 		own := command
 		own.Stdin, own.Stdout, own.Stderr = nil, stdout, stderr
 		return statusOf(conn.Run(ctx, own))
 	})
-}
-
-// longestLine is how much of a line is held back before it is broken.
-const longestLine = 64 << 10
-
-// prefixer marks each line with its rank, and keeps ranks' lines whole.
-type prefixer struct {
-	w      io.Writer
-	mu     *sync.Mutex
-	prefix string
-	held   []byte
-}
-
-func newPrefixer(w io.Writer, mu *sync.Mutex, rank int) *prefixer {
-	return &prefixer{w: w, mu: mu, prefix: fmt.Sprintf("[%d] ", rank)}
-}
-
-func (p *prefixer) Write(data []byte) (int, error) {
-	p.held = append(p.held, data...)
-	end := bytes.LastIndexByte(p.held, '\n') + 1
-	if end == 0 && len(p.held) > longestLine {
-		p.held, end = append(p.held, '\n'), len(p.held)+1
-	}
-	var marked []byte
-	for line := range bytes.Lines(p.held[:end]) {
-		marked = append(append(marked, p.prefix...), line...)
-	}
-	p.held = append(p.held[:0], p.held[end:]...)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	_, err := p.w.Write(marked)
-	return len(data), err
-}
-
-func (p *prefixer) flush() {
-	if len(p.held) > 0 {
-		_, _ = p.Write([]byte{'\n'}) // An earlier write has reported the fault.
-	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -13,7 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/human"
+	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/tree"
+	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/remote"
 )
@@ -42,7 +45,8 @@ func (a *app) copy() *cobra.Command {
 		Long: `Copy files or folders into or out of a box, as cp -r would. The box's side is
 NAME:PATH, or :PATH if you have only one, and is relative to /home/dev.
 
-With --rank all, a copy out puts each rank's files in DST/rank-N.`,
+A copy out can also name a disk, or a reservation that has ended, and needs no
+GPU. With --rank all, a copy out puts each rank's files in DST/rank-N.`,
 		Example: `  kubectl gpu cp ./src train:
   kubectl gpu cp train:checkpoints .
   kubectl gpu cp --rank all config.yaml train:/tmp/`,
@@ -56,10 +60,11 @@ With --rank all, a copy out puts each rank's files in DST/rank-N.`,
 			if _, err := os.Stat(source.path); !source.inBox && err != nil {
 				return err
 			}
-			box, err := findUp(ctx, c, source.ref+target.ref)
+			box, done, err := a.findFiles(ctx, c, source.ref+target.ref, source.inBox)
 			if err != nil {
 				return err
 			}
+			defer done()
 			return a.withByteCount("Copied", func(bytes *atomic.Int64) error {
 				return eachRank(ctx, c, box, rank, func(own int, conn *remote.Conn) error {
 					if target.inBox {
@@ -79,6 +84,29 @@ With --rank all, a copy out puts each rank's files in DST/rank-N.`,
 	}
 	addRankFlag(cmd, &rank)
 	return cmd
+}
+
+// findFiles returns a box that has the files that ref means: a live
+// reservation's or, for reading, those on a disk.
+func (a *app) findFiles(ctx context.Context, c *client.Client, ref string, reading bool) (box *client.Box, done func(), err error) {
+	box, err = c.Find(ctx, ref)
+	exact := err == nil && (ref == "" || strings.EqualFold(c.Ref(box), ref) || box.ID == ref)
+	if reading && (!exact || box.State.Final()) {
+		disks, listErr := c.Disks(ctx, "")
+		if listErr != nil {
+			return nil, nil, listErr
+		}
+		if disk, missing := reservation.FindDisk(disks, ref); missing == nil {
+			return a.openDisk(ctx, c, disk)
+		}
+		if i := slices.IndexFunc(disks, func(d v1alpha1.Disk) bool { return err == nil && box.State.Final() && d.Name == box.DiskID }); i >= 0 {
+			return a.openDisk(ctx, c, &disks[i])
+		}
+	}
+	if err == nil {
+		box, err = c.WaitUntilUp(ctx, box)
+	}
+	return box, func() {}, err
 }
 
 // withByteCount shows, on a terminal, how far a transfer has got.

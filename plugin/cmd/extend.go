@@ -26,10 +26,12 @@ func (a *app) extend() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if more > 0 && box.ExpiresAt != nil {
-				until = box.ExpiresAt.Add(more)
+			if more > 0 {
+				box, err = c.ExtendBy(ctx, box, more)
+			} else {
+				box, err = c.Extend(ctx, box, until)
 			}
-			if box, err = c.Extend(ctx, box, until); err != nil {
+			if err != nil {
 				return err
 			}
 			return output.print(a.Out, box, func() error {

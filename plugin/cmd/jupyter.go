@@ -24,7 +24,7 @@ func (a *app) jupyter() *cobra.Command {
 		Short:   "Start JupyterLab in a box, and forward it to this machine",
 		Example: "  kubectl gpu jupyter train",
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
-			box, err := findUp(ctx, c, optional(args))
+			box, err := c.FindUp(ctx, optional(args))
 			if err != nil {
 				return err
 			}

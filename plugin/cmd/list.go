@@ -6,7 +6,6 @@ import (
 	"io"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -66,7 +65,6 @@ func (a *app) writeList(w io.Writer, c *client.Client, boxes []*client.Box, outp
 			return append([]string{name}, rest...)
 		}
 		t := newTable(row("NAME", "OWNER", "TYPE", "GPUS", "STATE", "TIME")...)
-		var reasons []string
 		for _, box := range boxes {
 			count := strconv.Itoa(box.GPUs)
 			if box.CPUs > 0 {
@@ -76,14 +74,10 @@ func (a *app) writeList(w io.Writer, c *client.Client, boxes []*client.Box, outp
 			t.add(cells...)
 			t.paint(len(cells)-2, stateColours[box.State])
 			if box.Reason != "" && (!box.State.Final() || box.State == v1alpha1.Failed) {
-				reasons = append(reasons, human.Plain(box.Name+": "+box.Reason))
+				t.note(box.Name + ": " + box.Reason)
 			}
 		}
-		if err := t.write(w, a.coloured()); err != nil || reasons == nil {
-			return err
-		}
-		_, err := fmt.Fprintf(w, "\n%s\n", strings.Join(reasons, "\n"))
-		return err
+		return t.write(w, a.coloured())
 	})
 }
 

@@ -58,6 +58,8 @@ type table struct {
 	rows [][]string
 	// colours holds a colour for some cells, by row and column.
 	colours map[[2]int]colour
+	// notes are written below it.
+	notes []string
 }
 
 type colour string
@@ -67,6 +69,13 @@ const (
 	yellow colour = "33"
 	red    colour = "31"
 )
+
+func (c colour) paint(text string, coloured bool) string {
+	if !coloured {
+		return text
+	}
+	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"
+}
 
 func newTable(header ...string) *table {
 	return &table{rows: [][]string{header}, colours: map[[2]int]colour{}}
@@ -79,6 +88,8 @@ func (t *table) add(cells ...string) {
 	t.rows = append(t.rows, cells)
 }
 
+func (t *table) note(text string) { t.notes = append(t.notes, human.Plain(text)) }
+
 // paint colours one cell of the last row.
 func (t *table) paint(column int, c colour) {
 	if c != "" {
@@ -88,9 +99,7 @@ func (t *table) paint(column int, c colour) {
 
 func (t *table) write(w io.Writer, coloured bool) error {
 	for cell, c := range t.colours {
-		if coloured {
-			t.rows[cell[0]][cell[1]] = "\x1b[" + string(c) + "m" + t.rows[cell[0]][cell[1]] + "\x1b[0m"
-		}
+		t.rows[cell[0]][cell[1]] = c.paint(t.rows[cell[0]][cell[1]], coloured)
 	}
 	var padded bytes.Buffer
 	writer := tablewriter.NewTable(&padded,
@@ -108,6 +117,9 @@ func (t *table) write(w io.Writer, coloured bool) error {
 	out := bufio.NewWriter(w)
 	for line := range strings.Lines(padded.String()) {
 		fmt.Fprintln(out, strings.TrimRight(line, " \n"))
+	}
+	if t.notes != nil {
+		fmt.Fprintf(out, "\n%s\n", strings.Join(t.notes, "\n"))
 	}
 	return out.Flush()
 }

@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +20,7 @@ type requestFlags struct {
 	client.Request
 	at, until  string
 	like       string
+	ifDiskBusy string
 	gpuMemory  int64
 	env        []string
 	keySources []string
@@ -39,7 +39,10 @@ func (f *requestFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.until, "until", "", "end at this local `TIME`, however late the start (18:00, \"tomorrow 9am\")")
 	flags.StringVar(&f.at, "at", "", "book a start at this local `TIME`, and never earlier")
 	flags.StringVar(&f.like, "like", "", "repeat the options of the live or past reservation `NAME`")
-	flags.StringVar(&f.Disk, "disk", "", "the `DISK` for /home/dev, or none")
+	flags.StringVar(&f.Disk, "disk", "", "the `DISK` for /home/dev, or none for a temporary home (default: your disk named default)")
+	addFlag(cmd, &f.ifDiskBusy, "if-disk-busy", "", "wait|clone|fail", "what to do if another reservation has the disk (default: ask, or fail)", oneOf("wait", "clone", "fail"))
+	flags.StringVar(&f.Repo, "repo", "", "clone this `URL` or mirror into the home, through the git cache")
+	flags.StringVar(&f.Ref, "ref", "", "the `REF` to check out: a branch, tag, commit or pr/N")
 	flags.StringVar(&f.Image, "image", "", "the container `IMAGE` (default: the cluster's)")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a private variable, as `NAME=VALUE`, or NAME to pass on your own")
 	flags.StringArrayVar(&f.keySources, "ssh-key", nil, "also accept the public keys in `FILE`, or those of github:NAME")
@@ -51,8 +54,27 @@ func (f *requestFlags) add(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("gpu-memory", "cpus")
 }
 
-// parse reads the flags that need no cluster.
-func (f *requestFlags) parse(now time.Time) (err error) {
+// parseRequest reads the flags that need no cluster, and the user's defaults.
+func (a *app) parseRequest(f *requestFlags) (err error) {
+	settings, err := readSettings()
+	if err != nil {
+		return err
+	}
+	if f.like == "" {
+		if f.gpuMemory == 0 {
+			f.Type = cmp.Or(f.Type, settings["type"])
+		}
+		f.Image, f.Disk = cmp.Or(f.Image, settings["image"]), cmp.Or(f.Disk, settings["disk"])
+		if hours := settings["hours"]; hours != "" && f.Duration == 0 && f.until == "" {
+			if f.Duration, err = parseHours(hours); err != nil {
+				return fmt.Errorf("your default hours: %w", err)
+			}
+		}
+	}
+	if f.needsGuide() && !a.interactive() {
+		return usagef("name a type with -t; `kubectl gpu availability` lists them")
+	}
+	now := a.now()
 	if f.at != "" {
 		if f.At, err = human.ParseTime(f.at, now, now); err != nil {
 			return usagef("--at: %w", err)
@@ -66,6 +88,8 @@ func (f *requestFlags) parse(now time.Time) (err error) {
 	f.Env, err = parseEnv(f.env)
 	return err
 }
+
+func (f *requestFlags) needsGuide() bool { return f.Type == "" && f.like == "" && f.gpuMemory == 0 }
 
 const (
 	maxEnvVariables = 500
@@ -103,7 +127,13 @@ func parseEnv(entries []string) (map[string]string, error) {
 
 // resolve completes the request with what only the cluster, or GitHub, knows.
 func (a *app) resolve(ctx context.Context, c *client.Client, f *requestFlags) (client.Request, error) {
+	if f.needsGuide() {
+		if err := a.guide(ctx, c, f); err != nil {
+			return client.Request{}, err
+		}
+	}
 	r := f.Request
+	r.WaitForDisk = f.ifDiskBusy == "wait"
 	var err error
 	if r.SSHKeys, err = readKeys(ctx, f.keySources); err != nil {
 		return r, err
@@ -148,6 +178,9 @@ func (f *requestFlags) overLike(ctx context.Context, c *client.Client, r client.
 	}
 	r.Type, r.Image, r.Disk = cmp.Or(r.Type, like.Type), cmp.Or(r.Image, like.Image), cmp.Or(r.Disk, like.Disk)
 	r.NodeAffinity, r.SSHKeys = cmp.Or(r.NodeAffinity, like.NodeAffinity), append(r.SSHKeys, like.SSHKeys...)
+	if r.Repo == "" {
+		r.Repo, r.Ref = like.Repo, cmp.Or(r.Ref, like.Ref)
+	}
 	if r.GPUs+r.CPUs == 0 {
 		r.GPUs, r.CPUs = like.GPUs, like.CPUs
 	}

@@ -4,64 +4,79 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/human"
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
+	"github.com/kubectl-gpu/kubectl-gpu/plugin/remote"
 )
 
 type reserveOptions struct {
 	requestFlags
-	words             []string
-	noWait, noConnect bool
-	timeout           time.Duration
-	dryRun            string
-	output            format
+	words                    []string
+	noWait, noConnect, trace bool
+	timeout                  time.Duration
+	dryRun                   string
+	output                   format
 }
 
 func (a *app) reserve() *cobra.Command {
 	var o reserveOptions
 	cmd := &cobra.Command{
-		Use: "reserve [NAME] -t TYPE [-- COMMAND...]", Args: nameThenCommand(&o.Name, &o.words),
+		Use: "reserve [NAME] [-t TYPE] [-- COMMAND...]", Args: nameThenCommand(&o.Name, &o.words),
 		Short: "Reserve GPUs, wait for them, and open a shell",
 		Long: `Reserve GPUs, wait for them, and open a shell. If they are busy, you are told
 when you are expected to start, and promised a latest start.
+
+With no type, on a terminal, it asks.
 
 With a command, it is run instead of the shell, and the box is kept. One word
 after -- is a shell command line; several are a program and its arguments.`,
 		Example: `  kubectl gpu reserve -t h100 -g 2 --hours 4
   kubectl gpu reserve train -t h100 -g 16 --at "tomorrow 9:00" --until 18:00 --no-wait
   kubectl gpu reserve --gpu-memory 20Gi -- nvidia-smi -L`,
-		PreRunE: func(*cobra.Command, []string) error { return o.check(a.now()) },
+		PreRunE: func(*cobra.Command, []string) error { return o.check(a) },
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			return a.runReserve(ctx, c, &o)
 		}),
 	}
-	o.requestFlags.add(cmd)
+	o.addSharedFlags(cmd)
 	cmd.Flags().BoolVar(&o.noWait, "no-wait", false, "return as soon as it has a start time")
 	cmd.Flags().BoolVar(&o.noConnect, "no-connect", false, "wait, but open no shell")
-	addTimeoutFlag(cmd, &o.timeout)
-	addFlag(cmd, &o.dryRun, "dry-run", "", "client|server", "create nothing: print the pod as sent, or as the cluster would make it", oneOf("client", "server", "none"))
-	cmd.Flags().Lookup("dry-run").NoOptDefVal = "client"
+	cmd.MarkFlagsMutuallyExclusive("no-wait", "trace")
 	cmd.MarkFlagsMutuallyExclusive("no-wait", "timeout")
-	o.output.addFlag(cmd)
 	return cmd
 }
 
-func addTimeoutFlag(cmd *cobra.Command, into *time.Duration) {
-	addFlag(cmd, into, "timeout", "", "D", "cancel it if it is not up within this time", func(text string) (time.Duration, error) { return human.ParseDuration(text, 0) })
+// addSharedFlags adds the flags that submit has too.
+func (o *reserveOptions) addSharedFlags(cmd *cobra.Command) {
+	o.add(cmd)
+	addFlag(cmd, &o.timeout, "timeout", "", "D", "cancel it if it is not up within this time", func(text string) (time.Duration, error) { return human.ParseDuration(text, 0) })
+	cmd.Flags().BoolVar(&o.trace, "trace", false, "show where the time of the start went")
+	addFlag(cmd, &o.dryRun, "dry-run", "", "client|server", "create nothing: print the pod as sent, or as the cluster would make it", oneOf("client", "server", "none"))
+	cmd.Flags().Lookup("dry-run").NoOptDefVal = "client"
+	o.output.addFlag(cmd)
 }
 
-func (o *reserveOptions) check(now time.Time) error {
+func (o *reserveOptions) isDryRun() bool { return o.dryRun == "client" || o.dryRun == "server" }
+
+func (o *reserveOptions) printName(w io.Writer, box *client.Box) error {
+	return o.output.print(w, box, func() error {
+		_, err := fmt.Fprintln(w, box.Name)
+		return err
+	})
+}
+
+func (o *reserveOptions) check(a *app) error {
 	switch {
-	case o.Type == "" && o.like == "" && o.gpuMemory == 0:
-		return usagef("name a type with -t; `kubectl gpu availability` lists them")
 	case len(o.words) > 0 && (o.noWait || o.noConnect):
 		return usagef("a command needs a connection, so it cannot go with --no-wait or --no-connect")
 	case len(o.words) > 0 && o.output != "" && o.dryRun == "":
@@ -69,7 +84,7 @@ func (o *reserveOptions) check(now time.Time) error {
 	case o.dryRun == "client" && (o.Name == "server" || o.Name == "client"):
 		return usagef("write --dry-run=%s, with the equals sign", o.Name)
 	}
-	return o.parse(now)
+	return a.parseRequest(&o.requestFlags)
 }
 
 func (a *app) runReserve(ctx context.Context, c *client.Client, o *reserveOptions) error {
@@ -77,20 +92,17 @@ func (a *app) runReserve(ctx context.Context, c *client.Client, o *reserveOption
 	if err != nil {
 		return err
 	}
-	if o.dryRun == "client" || o.dryRun == "server" {
+	if o.isDryRun() {
 		return a.dryRun(ctx, c, request, o)
 	}
-	box, err := a.create(ctx, c, request)
+	box, err := a.start(ctx, c, request, o)
 	if err != nil {
 		return err
 	}
-	if o.noWait {
-		box, err = a.awaitPlan(ctx, c, box)
-	} else {
-		box, err = a.awaitUp(ctx, c, box, o.timeout)
-	}
-	if err != nil {
-		return err
+	if !o.noWait && request.Repo != "" {
+		if err := a.awaitClone(ctx, c, box); err != nil {
+			return err
+		}
 	}
 	connects := !o.noWait && !o.noConnect && o.output == ""
 	switch {
@@ -109,15 +121,34 @@ func (a *app) runReserve(ctx context.Context, c *client.Client, o *reserveOption
 			return err
 		}
 	}
-	return o.output.print(a.Out, box, func() error {
-		_, err := fmt.Fprintln(a.Out, box.Name)
-		return err
-	})
+	return o.printName(a.Out, box)
+}
+
+// start makes the reservation, and waits for as much as the flags ask.
+func (a *app) start(ctx context.Context, c *client.Client, request client.Request, o *reserveOptions) (*client.Box, error) {
+	began := c.Now()
+	box, err := a.create(ctx, c, request, o.ifDiskBusy)
+	if err != nil {
+		return nil, err
+	}
+	admission := c.Now().Sub(began)
+	if o.noWait {
+		return a.awaitPlan(ctx, c, box)
+	}
+	if box, err = a.awaitUp(ctx, c, box, o.timeout); err != nil || !o.trace {
+		return box, err
+	}
+	return box, writeTrace(a.ErrOut, remote.Trace(ctx, c, box, admission))
 }
 
 // create makes the reservation, and says what the user should know about it.
-func (a *app) create(ctx context.Context, c *client.Client, request client.Request) (*client.Box, error) {
+func (a *app) create(ctx context.Context, c *client.Client, request client.Request, ifDiskBusy string) (*client.Box, error) {
 	box, err := c.Reserve(ctx, request)
+	if apierrors.ReasonForError(err) == reservation.DiskBusy {
+		if request, err = a.avoidBusyDisk(ctx, c, request, ifDiskBusy, err); err == nil {
+			box, err = c.Reserve(ctx, request)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -128,6 +159,22 @@ func (a *app) create(ctx context.Context, c *client.Client, request client.Reque
 		a.notef("Note: NCCL cannot span MIG slices, so use each of the %d from its own process.", box.GPUs)
 	}
 	return box, nil
+}
+
+// awaitClone waits for every rank's clone of --repo.
+func (a *app) awaitClone(ctx context.Context, c *client.Client, box *client.Box) error {
+	err := eachRank(ctx, c, box, allRanks, func(rank int, conn *remote.Conn) error {
+		var result strings.Builder
+		err := conn.Helper(ctx, nil, &result, "repo")
+		if err == nil && rank == 0 {
+			a.notef("%s", strings.TrimSpace(result.String()))
+		}
+		return err
+	})
+	if err != nil {
+		return stillStands(box, err)
+	}
+	return nil
 }
 
 func (a *app) dryRun(ctx context.Context, c *client.Client, request client.Request, o *reserveOptions) error {
@@ -142,8 +189,12 @@ func (a *app) dryRun(ctx context.Context, c *client.Client, request client.Reque
 		return err
 	}
 	var printed any = pod
-	if secret := c.EnvSecret(request, pod); secret != nil {
-		printed = map[string]any{"apiVersion": "v1", "kind": "List", "items": []runtime.Object{secret, pod}}
+	var objects []runtime.Object
+	for _, secret := range c.Secrets(request, pod) {
+		objects = append(objects, secret)
+	}
+	if objects != nil {
+		printed = map[string]any{"apiVersion": "v1", "kind": "List", "items": append(objects, pod)}
 	}
 	return cmp.Or(o.output, "yaml").print(a.Out, printed, nil)
 }

@@ -102,9 +102,9 @@ func NewRoot(streams genericiooptions.IOStreams) *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Get GPUs:", []*cobra.Command{a.availability(), a.reserve(), a.extend(), a.cancel()}},
+		{"Get GPUs:", []*cobra.Command{a.availability(), a.reserve(), a.submit(), a.extend(), a.cancel(), a.disk()}},
 		{"Work in a box:", []*cobra.Command{a.connect(), a.copy(), a.jupyter(), a.sshConfig(), a.share(), a.unshare()}},
-		{"See what is happening:", []*cobra.Command{a.list(), a.show(), a.simulate()}},
+		{"See what is happening:", []*cobra.Command{a.list(), a.show(), a.logs(), a.debug(), a.usage(), a.simulate()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {
@@ -112,7 +112,8 @@ func NewRoot(streams genericiooptions.IOStreams) *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	root.AddCommand(a.version(), a.sshProxy())
+	root.AddCommand(a.config(), a.mcp(), a.version(), a.sshProxy())
+	a.addCompletions(root)
 	return root
 }
 
@@ -129,7 +130,11 @@ func (a *app) client(ctx context.Context) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return client.New(ctx, client.Options{Kubeconfig: a.flags.ToRawKubeConfigLoader(), Home: dir, Adjust: func(config *rest.Config) {
+	settings, err := readSettings()
+	if err != nil {
+		return nil, err
+	}
+	return client.New(ctx, client.Options{Namespace: settings["namespace"], Kubeconfig: a.flags.ToRawKubeConfigLoader(), Home: dir, Adjust: func(config *rest.Config) {
 		config.WarningHandler = rest.NewWarningWriter(a.ErrOut, rest.WarningWriterOptions{Deduplicate: true})
 	}})
 }

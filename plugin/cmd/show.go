@@ -3,6 +3,7 @@ package cmd
 import (
 	"context"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,11 +14,13 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
+	"github.com/kubectl-gpu/kubectl-gpu/plugin/remote"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/sshconfig"
 )
 
 func (a *app) show() *cobra.Command {
 	var output format
+	var trace bool
 	cmd := &cobra.Command{
 		Use: "show [NAME]", Args: cobra.MaximumNArgs(1),
 		Short: "Show one reservation, and how to connect to it",
@@ -28,9 +31,23 @@ func (a *app) show() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return output.print(a.Out, detail, func() error { return describe(c, detail).write(a.Out) })
+			shown := struct {
+				*client.Detail
+				Trace []remote.Phase `json:"trace,omitempty"`
+			}{Detail: detail}
+			if trace {
+				shown.Trace = remote.Trace(ctx, c, detail.Box, 0)
+			}
+			return output.print(a.Out, shown, func() error {
+				if err := describe(c, detail).write(a.Out); err != nil || !trace {
+					return err
+				}
+				fmt.Fprintln(a.Out)
+				return writeTrace(a.Out, shown.Trace)
+			})
 		}),
 	}
+	cmd.Flags().BoolVar(&trace, "trace", false, "show where the time of the start went")
 	output.addFlag(cmd)
 	return cmd
 }
@@ -59,6 +76,7 @@ func describe(c *client.Client, detail *client.Detail) fields {
 		}
 		moment("Start by", box.StartBy)
 	}
+	f.add("", moveHint(box))
 	if detail.Unprotected {
 		f.add("", "Other pods could delay the start: nothing keeps them off its nodes.")
 	}
@@ -99,4 +117,17 @@ func describeAccess(f *fields, c *client.Client, box *client.Box) {
 	if !sshconfig.IsInstalled(c.Home) {
 		f.add("", "For ssh and editors, first run: kubectl gpu ssh-config --install")
 	}
+}
+
+func writeTrace(w io.Writer, phases []remote.Phase) error {
+	t := newTable("PHASE", "TIME")
+	for _, phase := range phases {
+		took := fmt.Sprintf("%d ms", phase.Milliseconds)
+		if phase.Coarse {
+			took = fmt.Sprintf("about %d s", phase.Milliseconds/1000)
+		}
+		t.add(phase.Name, took)
+	}
+	t.note("Times in seconds come from Kubernetes, which keeps no finer ones.")
+	return t.write(w, false)
 }

@@ -31,7 +31,7 @@ func (a *app) awaitPlan(ctx context.Context, c *client.Client, box *client.Box) 
 	if err != nil && !errors.Is(err, context.DeadlineExceeded) {
 		return nil, stillStands(box, err)
 	}
-	if box.State.Final() {
+	if _, ran := jobStatus(box); box.State.Final() && !ran {
 		return nil, ended(c, box)
 	}
 	_, text := progressOf(client.Progress{Box: box}, c.Now(), planPatience)
@@ -93,13 +93,25 @@ func progressOf(p client.Progress, now time.Time, waited time.Duration) (meaning
 		if p.Reason != "" {
 			text += "; " + p.Reason
 		}
-		return fmt.Sprint(p.ExpectedStart.Truncate(time.Minute), p.Reason), text
+		if hint := moveHint(p.Box); hint != "" {
+			text += ". " + hint
+		}
+		return fmt.Sprint(p.ExpectedStart.Truncate(time.Minute), p.Reason, p.SoonerZone), text
+	case strings.HasPrefix(p.Reason, "its disk is"):
+		text = fmt.Sprintf("%s is queued while %s", p.Name, p.Reason)
 	case p.Reason != "":
 		text = fmt.Sprintf("%s is queued, and no start can be foreseen: %s", p.Name, p.Reason)
 	case waited >= planPatience:
 		text = p.Name + " is queued, but the scheduler has not answered; tell an admin if this lasts"
 	}
 	return text, text
+}
+
+func moveHint(box *client.Box) string {
+	if box.SoonerZone == "" {
+		return ""
+	}
+	return fmt.Sprintf("Zone %s could start it sooner; to go there, run: kubectl gpu disk move %s --zone %[1]s", box.SoonerZone, box.Disk)
 }
 
 // stillStands tells someone whose wait has broken off that they still have the reservation.

@@ -39,8 +39,12 @@ func Dial(ctx context.Context, c *client.Client, box *client.Box, rank int) (*Co
 	if err != nil {
 		return nil, err
 	}
+	return logIn(ctx, c, box, tunnel)
+}
+
+func logIn(ctx context.Context, c *client.Client, box *client.Box, tunnel *Tunnel) (*Conn, error) {
 	conn := &Conn{client: c, box: box}
-	err = within(ctx, dialTimeout, func() error {
+	err := within(ctx, dialTimeout, func() error {
 		raw, channels, requests, err := ssh.NewClientConn(netConn{tunnel}, box.Name, &ssh.ClientConfig{
 			User: "dev", Auth: []ssh.AuthMethod{ssh.PublicKeys(tunnel.key)}, HostKeyCallback: ssh.FixedHostKey(tunnel.HostKey),
 		})

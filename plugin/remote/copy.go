@@ -1,8 +1,10 @@
 package remote
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"path"
@@ -10,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/tree"
 )
 
@@ -19,6 +22,15 @@ func inBox(typed string) string {
 		return "."
 	}
 	return cmp.Or(strings.TrimPrefix(typed, "~/"), ".")
+}
+
+// List returns the entries of a folder in the box.
+func (c *Conn) List(ctx context.Context, folder string) (listing keys.Listing, err error) {
+	var answer bytes.Buffer
+	if err := c.Helper(ctx, nil, &answer, "list", inBox(folder)); err != nil {
+		return listing, err
+	}
+	return listing, json.Unmarshal(answer.Bytes(), &listing)
 }
 
 // nameOf returns the name under which a source lands in a folder.

@@ -148,7 +148,8 @@ func (t *Tunnel) open(c *client.Client, pod *corev1.Pod) (err error) {
 	return err
 }
 
-// dial upgrades as kubectl does: over a WebSocket, which proxies pass, or else SPDY.
+// dial tries SPDY first, which the API server passes through untouched, and then
+// a WebSocket, which is slower but gets through every proxy.
 func dial(c *client.Client, pod *corev1.Pod) (httpstream.Connection, error) {
 	url := c.Core.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
 	transport, upgrader, err := spdy.RoundTripperFor(c.Config)
@@ -159,9 +160,9 @@ func dial(c *client.Client, pod *corev1.Pod) (httpstream.Connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	connection, _, err := portforward.NewFallbackDialerForStreaming(websocket,
-		spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url),
-		func(err error) bool { return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err) },
+	connection, _, err := portforward.NewFallbackDialerForStreaming(
+		spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url), websocket,
+		func(err error) bool { return !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) },
 	).Dial(portforward.PortForwardProtocolV1Name)
 	return connection, err
 }

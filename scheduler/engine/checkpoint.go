@@ -29,8 +29,9 @@ type checkpoint struct {
 	stored map[string]*v1alpha1.GPUPlan
 	byUID  map[types.UID]*v1alpha1.Booking
 	byNode map[string][]*v1alpha1.Booking
-	// limits are worked out with the status, by type.
-	limits map[string][]v1alpha1.ExtensionLimit
+	// These are worked out with the status, by type.
+	limits    map[string][]v1alpha1.ExtensionLimit
+	timelines map[string][]v1alpha1.Timeline
 
 	// restored is set once the first pods have been planned.
 	restored bool
@@ -102,14 +103,15 @@ func (e *Engine) saveCheckpoint(ctx context.Context) error {
 	defer cancel()
 	defer c.index()
 	bookings := e.bookings()
-	names := slices.Concat(slices.Collect(maps.Keys(bookings)), slices.Collect(maps.Keys(c.stored)))
+	names := slices.Concat(slices.Collect(maps.Keys(bookings)), slices.Collect(maps.Keys(c.stored)), slices.Collect(maps.Keys(c.timelines)))
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		plan := &v1alpha1.GPUPlan{ObjectMeta: metav1.ObjectMeta{Name: name}, Bookings: bookings[name], Limits: c.limits[name]}
+		plan := &v1alpha1.GPUPlan{ObjectMeta: metav1.ObjectMeta{Name: name}, Bookings: bookings[name], Limits: c.limits[name], Timelines: c.timelines[name]}
 		var err error
 		switch old := c.stored[name]; {
 		case old == nil:
 			plan, err = e.Custom.Plans.Create(ctx, plan, metav1.CreateOptions{})
-		case equality.Semantic.DeepEqual(old.Bookings, plan.Bookings) && equality.Semantic.DeepEqual(old.Limits, plan.Limits):
+		case equality.Semantic.DeepEqual(old.Bookings, plan.Bookings) && equality.Semantic.DeepEqual(old.Limits, plan.Limits) &&
+			(c.urgent || equality.Semantic.DeepEqual(old.Timelines, plan.Timelines)):
 			continue
 		default:
 			plan.ResourceVersion = old.ResourceVersion
@@ -124,7 +126,8 @@ func (e *Engine) saveCheckpoint(ctx context.Context) error {
 		}
 		c.stored[name], c.savedAt = plan, e.now
 	}
-	c.stale, c.urgent = false, false
+	// An urgent write leaves the timelines of other types for later.
+	c.stale, c.urgent = c.urgent, false
 	return nil
 }
 
@@ -139,6 +142,9 @@ func (e *Engine) bookings() map[string][]v1alpha1.Booking {
 		} else {
 			stored.Reason = e.whyNoStart(entry)
 		}
+		if booking.Start > e.instant() && planned {
+			stored.SoonerZone = entry.soonerZone
+		}
 		switch late := entry.promise > 0 && entry.launch == nil && (!planned || booking.Start > entry.promise); {
 		case !late:
 			entry.lateBecause = ""
@@ -148,7 +154,7 @@ func (e *Engine) bookings() map[string][]v1alpha1.Booking {
 				"The promised start cannot be kept: %s", entry.lateBecause)
 			fallthrough
 		default:
-			stored.Reason = "delayed because " + entry.lateBecause + "; " + cmp.Or(stored.Reason, "it keeps its place")
+			stored.Reason = v1alpha1.Delayed + entry.lateBecause + "; " + cmp.Or(stored.Reason, "it keeps its place")
 		}
 		byType[entry.live.Type] = append(byType[entry.live.Type], stored)
 	}
@@ -172,6 +178,8 @@ func (e *Engine) whyNoStart(entry *entry) string {
 		return "no usable node of its type matches its selectors, tolerations and volumes"
 	case nodes < entry.request.Nodes:
 		return fmt.Sprintf("it needs %d whole nodes in one zone, and no zone has more than %d that it can use", entry.request.Nodes, nodes)
+	case slices.ContainsFunc(entry.request.Limits, func(l planner.Limit) bool { return l.Share > l.Capacity }):
+		return "its quota is now smaller than it is"
 	case entry.request.End > 0:
 		return "nothing is expected to come free before its end time"
 	}

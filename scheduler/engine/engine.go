@@ -57,13 +57,16 @@ type Engine struct {
 	wake  chan struct{}
 
 	// now is the time of the current step.
-	now     time.Time
-	plan    *planner.Planner
-	policy  v1alpha1.GPUPolicySpec
-	types   map[string]*v1alpha1.GPUType
+	now    time.Time
+	plan   *planner.Planner
+	policy v1alpha1.GPUPolicySpec
+	types  map[string]*v1alpha1.GPUType
+	// disks are by namespace and id.
+	disks   map[types.NamespacedName]*v1alpha1.Disk
 	nodes   map[string]*node
 	pools   map[string]*pool
 	entries map[types.UID]*entry
+	lines   map[lineKey]*line
 
 	staleNodes sets.Set[string]
 	// stale entries have changed since the planner heard of them.
@@ -91,6 +94,8 @@ func New(config Config) *Engine {
 		wake:       make(chan struct{}, 1),
 		plan:       planner.New(planner.Options{}),
 		types:      map[string]*v1alpha1.GPUType{},
+		disks:      map[types.NamespacedName]*v1alpha1.Disk{},
+		lines:      map[lineKey]*line{},
 		nodes:      map[string]*node{},
 		pools:      map[string]*pool{},
 		entries:    map[types.UID]*entry{},
@@ -196,7 +201,7 @@ func (e *Engine) step(ctx context.Context) time.Time {
 	if len(e.launching) > 0 {
 		next = append(next, e.now.Add(launchPoll))
 	}
-	if improving {
+	if improving || len(e.stale) > 0 {
 		next = append(next, e.now)
 	}
 	return slices.MinFunc(next, time.Time.Compare)
@@ -221,6 +226,8 @@ func (e *Engine) setPolicy(spec v1alpha1.GPUPolicySpec) {
 	e.policy = spec.WithDefaults()
 	e.plan.Options = planner.Options{Slack: length(e.policy.PromiseSlack.D()), SlackPercent: *e.policy.PromiseSlackPercent, Margin: leaderMargin}
 	e.staleNodes.Insert(slices.Collect(maps.Keys(e.nodes))...)
+	e.stale.Insert(slices.Collect(maps.Values(e.entries))...)
+	clear(e.status.counts)
 	e.status.stale = true
 }
 

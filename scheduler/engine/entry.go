@@ -2,12 +2,14 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
@@ -27,11 +29,15 @@ type entry struct {
 	// pool is set while the entry is in the planner and has no pod bound.
 	pool    *pool
 	promise planner.Time
+	lineKey lineKey
+	held    bool
 	// blocked says why the entry is kept out of the planner.
 	blocked string
 	// avoid holds the nodes that a stock filter refused, with its reason.
 	avoid    map[string]string
 	avoidFor time.Duration
+	// soonerZone is where it could start well before it can in its disk's zone.
+	soonerZone string
 	// lateBecause is set while the promise cannot be kept.
 	lateBecause string
 
@@ -91,9 +97,15 @@ func (entry *entry) read() {
 func (e *Engine) syncEntries() {
 	var queued []*entry
 	var running []*entry
-	for entry := range e.stale {
-		switch entry.read(); {
+	stale := e.stale
+	e.stale = sets.New[*entry]()
+	for entry := range stale {
+		if entry.read(); entry.live == nil || entry.live.State != v1alpha1.Queued || entry.failure != "" {
+			e.leaveLine(entry)
+		}
+		switch {
 		case entry.live == nil:
+			e.stale.Delete(entry)
 			e.Gate.Forget(entry.uid)
 			e.withdraw(entry)
 			e.waiting.Delete(entry)
@@ -113,7 +125,6 @@ func (e *Engine) syncEntries() {
 			queued = append(queued, entry)
 		}
 	}
-	clear(e.stale)
 	slices.SortFunc(queued, func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(cmp.Or(a.promise, planner.Never), cmp.Or(b.promise, planner.Never)),
 			reservation.Compare(&a.live.Reservation, &b.live.Reservation))
@@ -152,18 +163,22 @@ func (e *Engine) syncQueued(entry *entry) {
 		return
 	}
 	c, err := e.constraintsOf(entry)
+	if err == nil && !e.joinLine(entry) {
+		err = errors.New(heldBack)
+	}
 	if entry.blocked = ""; err != nil {
 		e.withdraw(entry)
 		entry.blocked = err.Error()
 		return
 	}
 	p := e.usePool(c)
-	if p == entry.pool {
+	limits := e.limitsOf(entry.live)
+	if p == entry.pool && slices.Equal(limits, entry.request.Limits) {
 		e.dropPool(p)
 		return
 	}
 	e.withdraw(entry)
-	entry.pool, entry.request.Pool = p, p.Pool
+	entry.pool, entry.request.Pool, entry.request.Limits = p, p.Pool, limits
 	switch {
 	case entry.promise > 0 && !e.checkpoint.restored:
 		e.plan.Restore(e.instant(), entry.request, e.checkpoint.booking(entry))
@@ -172,6 +187,11 @@ func (e *Engine) syncQueued(entry *entry) {
 	case entry.promise == 0:
 		e.unpromised.Insert(entry)
 	}
+	// A start makes room in its owner's line for the next of this batch.
+	if booking, planned := e.plan.Lookup(entry.request.ID); planned && booking.Start <= e.instant() {
+		e.leaveLine(entry)
+	}
+	e.findSoonerZone(entry, c)
 }
 
 // refuseWindow fails a booking whose window is taken, and names the nearest.
@@ -204,6 +224,7 @@ func (e *Engine) syncRunning(entry *entry) {
 		e.leaveQueue(entry)
 		entry.request.Pool = planner.NewPool(string(entry.device))
 	}
+	entry.request.Limits = e.limitsOf(live)
 	for _, pod := range live.Members() {
 		if expires := keys.ParseTime(pod.Annotations[keys.ExpiresAt]); expires.After(entry.expires) {
 			entry.expires = expires

@@ -64,7 +64,7 @@ func (e *Engine) watchLaunch(entry *entry) {
 	}
 	switch {
 	case e.stale.Has(entry) || entry.failure != "":
-	case slices.ContainsFunc(l.booking.Nodes, func(name string) bool {
+	case e.checkDisk(entry) != nil, slices.ContainsFunc(l.booking.Nodes, func(name string) bool {
 		n := e.nodes[name]
 		return n == nil || n.object == nil || !e.admits(entry.pool, n)
 	}):
@@ -138,7 +138,8 @@ func (e *Engine) carryOut(ctx context.Context, entry *entry) {
 }
 
 func (e *Engine) open(entry *entry, nodes []string) {
-	live, promise := entry.live, entry.promise
+	live, promise, planned := entry.live, entry.promise, e.now
+	disk := e.diskOf(entry)
 	unbound := slices.DeleteFunc(live.Members(), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
 	e.Gate.Open(gate.Start{UID: entry.uid, Pods: unbound, Nodes: nodes, Annotations: func() map[string]string {
 		started := e.Clock.Now()
@@ -154,7 +155,11 @@ func (e *Engine) open(entry *entry, nodes []string) {
 			startBy = timeOf(promise)
 		}
 		annotations := map[string]string{
-			keys.StartBy: keys.FormatTime(startBy), keys.StartedAt: keys.FormatTime(started), keys.ExpiresAt: keys.FormatTime(expires),
+			keys.PlannedAt: keys.FormatTime(planned),
+			keys.StartBy:   keys.FormatTime(startBy), keys.StartedAt: keys.FormatTime(started), keys.ExpiresAt: keys.FormatTime(expires),
+		}
+		if disk != nil && disk.Status.Base != "" {
+			annotations[keys.Warm] = "true"
 		}
 		if len(nodes) > 1 {
 			annotations[keys.Nodes] = strings.Join(nodes, ",")

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -101,7 +100,7 @@ func (e *Engine) admits(p *pool, n *node) bool {
 	return true
 }
 
-// constraintsOf fails if one of the reservation's claims does not exist.
+// constraintsOf fails if one of the reservation's volumes cannot be used yet.
 func (e *Engine) constraintsOf(entry *entry) (constraints, error) {
 	pod := entry.live.First()
 	c := constraints{
@@ -111,20 +110,7 @@ func (e *Engine) constraintsOf(entry *entry) (constraints, error) {
 	maps.DeleteFunc(c.Other, func(name corev1.ResourceName, _ resource.Quantity) bool {
 		return name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == entry.device
 	})
-	core := e.Informers.Core().V1()
-	for _, volume := range pod.Spec.Volumes {
-		if volume.PersistentVolumeClaim == nil {
-			continue
-		}
-		name := volume.PersistentVolumeClaim.ClaimName
-		claim, err := core.PersistentVolumeClaims().Lister().PersistentVolumeClaims(pod.Namespace).Get(name)
-		if err != nil || claim.DeletionTimestamp != nil {
-			return c, fmt.Errorf("its volume claim %s does not exist", name)
-		}
-		// An unbound claim gets its volume where the box lands.
-		if pv, err := core.PersistentVolumes().Lister().Get(claim.Spec.VolumeName); err == nil && pv.Spec.NodeAffinity != nil && pv.Spec.NodeAffinity.Required != nil {
-			c.Volumes = append(c.Volumes, pv.Spec.NodeAffinity.Required)
-		}
-	}
-	return c, nil
+	var err error
+	c.Volumes, err = e.volumeAffinity(entry)
+	return c, err
 }

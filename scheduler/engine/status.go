@@ -23,7 +23,8 @@ const (
 	queueRefresh = 30 * time.Second
 	// limitSteps bounds the search for how far boxes can be extended. Past it,
 	// a box shows the extension that displaces nobody.
-	limitSteps = 200_000
+	limitSteps       = 200_000
+	maxTimelineSteps = 100
 )
 
 // statusWriter tracks the GPUTypes' status.
@@ -39,7 +40,11 @@ type statusWriter struct {
 }
 
 // typeCounts change only when nodes do.
-type typeCounts struct{ total, unavailable, maxSize int }
+type typeCounts struct {
+	total, unavailable, maxSize int
+	// nodes are the first few by name.
+	nodes []string
+}
 
 // publishStatus writes each type's status if it has changed, and returns when
 // it should be called again.
@@ -64,15 +69,20 @@ func (e *Engine) publishStatus(ctx context.Context) time.Time {
 			queued[entry.live.Type]++
 		}
 	}
+	timelines := map[string][]v1alpha1.Timeline{}
 	oldPools := s.pools
 	s.pools = nil
 	for _, t := range e.types {
 		status := e.statusOf(t)
+		timelines[t.Name] = e.timelinesOf(t)
 		status.Queued, status.UpdatedAt = queued[t.Name], t.Status.UpdatedAt
 		e.writeStatus(ctx, t, status)
 	}
 	for _, p := range oldPools {
 		e.dropPool(p)
+	}
+	if !equality.Semantic.DeepEqual(timelines, e.checkpoint.timelines) {
+		e.checkpoint.timelines, e.checkpoint.stale = timelines, true
 	}
 	e.findLimits()
 	s.notBefore = e.now.Add(5 * e.Clock.Since(e.now))
@@ -110,28 +120,47 @@ func (e *Engine) plainPool(t *v1alpha1.GPUType, units int) *pool {
 	return p
 }
 
+func (e *Engine) plainRequest(t *v1alpha1.GPUType, size int) planner.Request {
+	each := min(size, t.Spec.PerNode)
+	r := planner.Request{Pool: e.plainPool(t, each).Pool, Nodes: size / each, CPU: t.Spec.CPU.MilliValue() * int64(each), Memory: t.Spec.Memory.Value() * int64(each)}
+	if t.Spec.Class != v1alpha1.ClassCPU {
+		r.Units = each
+	}
+	return r
+}
+
+// timelinesOf looks well past the day that is drawn, so that it stays true
+// without being written again.
+func (e *Engine) timelinesOf(t *v1alpha1.GPUType) (timelines []v1alpha1.Timeline) {
+	if t.Name == v1alpha1.ReaderType {
+		return nil
+	}
+	unit := e.plainRequest(t, 1)
+	for _, name := range e.status.counts[t.Name].nodes {
+		total, uses := e.plan.Timeline(e.instant(), e.instant()+48*planner.Hour, name, unit)
+		timeline := v1alpha1.Timeline{Node: name, Total: total}
+		for _, use := range uses[:min(len(uses), maxTimelineSteps)] {
+			timeline.Steps = append(timeline.Steps, v1alpha1.Step{Until: int64(use.Until), Running: use.Running, Booked: use.Booked})
+		}
+		timelines = append(timelines, timeline)
+	}
+	return timelines
+}
+
 func (e *Engine) statusOf(t *v1alpha1.GPUType) v1alpha1.GPUTypeStatus {
 	counts, known := e.status.counts[t.Name]
 	if !known {
 		counts = e.count(t, e.plainPool(t, 0))
 		e.status.counts[t.Name] = counts
 	}
-	request := func(size int) planner.Request {
-		each := min(size, t.Spec.PerNode)
-		r := planner.Request{Pool: e.plainPool(t, each).Pool, Nodes: size / each, CPU: t.Spec.CPU.MilliValue() * int64(each), Memory: t.Spec.Memory.Value() * int64(each)}
-		if t.Spec.Class != v1alpha1.ClassCPU {
-			r.Units = each
-		}
-		return r
-	}
 	status := v1alpha1.GPUTypeStatus{
 		Total: counts.total, Unavailable: counts.unavailable, MaxSize: counts.maxSize,
-		Free: min(e.plan.Free(request(1)), counts.total-counts.unavailable),
+		Free: min(e.plan.Free(e.plainRequest(t, 1)), counts.total-counts.unavailable),
 	}
 	overhead := length(e.policy.Startup.D() + e.policy.Grace.D() + e.policy.Teardown.D())
-	longest, _ := e.policy.Limits(t.Spec.Class)
+	longest := e.policy.Longest(t.Spec.Class)
 	for _, size := range sizesOf(t.Spec.PerNode, counts.maxSize) {
-		r := request(size.Size)
+		r := e.plainRequest(t, size.Size)
 		r.Length = overhead + length(max(e.policy.MinDuration.D(), time.Second))
 		for _, w := range e.plan.Windows(e.instant(), r, overhead+length(longest)) {
 			var window v1alpha1.Window
@@ -188,7 +217,9 @@ func (e *Engine) count(t *v1alpha1.GPUType, p *pool) typeCounts {
 		if t.Spec.Class == v1alpha1.ClassCPU {
 			total = units(n.object.Status.Allocatable)
 		}
-		counts.total += total
+		if counts.total += total; total > 0 {
+			counts.nodes = append(counts.nodes, n.object.Name)
+		}
 		counts.unavailable += max(total-usable, 0)
 		counts.maxSize = max(counts.maxSize, min(total, t.Spec.PerNode))
 		if t.Spec.Class == v1alpha1.ClassGPU && total >= t.Spec.PerNode && wholeNodes[n.zone] < keys.MaxMembers {
@@ -196,6 +227,8 @@ func (e *Engine) count(t *v1alpha1.GPUType, p *pool) typeCounts {
 			counts.maxSize = max(counts.maxSize, wholeNodes[n.zone]*t.Spec.PerNode)
 		}
 	}
+	slices.Sort(counts.nodes)
+	counts.nodes = counts.nodes[:min(len(counts.nodes), v1alpha1.MaxTimelines)]
 	return counts
 }
 

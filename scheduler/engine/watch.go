@@ -30,12 +30,18 @@ func (e *Engine) Start(ctx context.Context) error {
 	follow(&w, core.Pods().Informer(), e.onPod)
 	follow(&w, core.Nodes().Informer(), func(node *corev1.Node, exists bool) { e.post(func() { e.setNode(node, exists) }) })
 	follow(&w, core.Namespaces().Informer(), func(ns *corev1.Namespace, _ bool) { e.post(func() { e.recheckNamespace(ns.Name) }) })
-	follow(&w, core.PersistentVolumeClaims().Informer(), func(*corev1.PersistentVolumeClaim, bool) { e.post(e.recheckVolumes) })
-	follow(&w, core.PersistentVolumes().Informer(), func(*corev1.PersistentVolume, bool) { e.post(e.recheckVolumes) })
+	follow(&w, core.PersistentVolumeClaims().Informer(), func(claim *corev1.PersistentVolumeClaim, _ bool) { e.post(func() { e.recheckClaim(claim.Name) }) })
+	follow(&w, core.PersistentVolumes().Informer(), func(volume *corev1.PersistentVolume, _ bool) {
+		if claim := volume.Spec.ClaimRef; claim != nil {
+			e.post(func() { e.recheckClaim(claim.Name) })
+		}
+	})
 	frameworkSynced := w.synced
 
 	gpuTypes := clientset.Informer(e.Custom.Types, &v1alpha1.GPUType{})
 	policies := clientset.Informer(e.Custom.Policies, &v1alpha1.GPUPolicy{})
+	disks := clientset.Informer(e.Custom.Disks(""), &v1alpha1.Disk{})
+	follow(&w, disks, func(disk *v1alpha1.Disk, exists bool) { e.post(func() { e.setDisk(disk, exists) }) })
 	follow(&w, gpuTypes, func(t *v1alpha1.GPUType, exists bool) { e.post(func() { e.setType(t, exists) }) })
 	follow(&w, policies, func(policy *v1alpha1.GPUPolicy, exists bool) {
 		if !exists {
@@ -51,6 +57,7 @@ func (e *Engine) Start(ctx context.Context) error {
 			return
 		}
 		go gpuTypes.RunWithContext(ctx)
+		go disks.RunWithContext(ctx)
 		go policies.RunWithContext(ctx)
 		err := wait.PollUntilContextCancel(ctx, retryAfter, true, func(ctx context.Context) (bool, error) {
 			err := e.loadCheckpoint(ctx)
@@ -152,14 +159,6 @@ func (e *Engine) recheckNamespace(name string) {
 		found := e.entries[reservation.UID(pod)]
 		if known := found != nil && found.pods[pod.UID] != nil; reservation.IsBox(pod) && known != e.enabled(name) {
 			e.setPod(pod, true)
-		}
-	}
-}
-
-func (e *Engine) recheckVolumes() {
-	for entry := range e.waiting {
-		if slices.ContainsFunc(entry.live.First().Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil }) {
-			e.stale.Insert(entry)
 		}
 	}
 }

@@ -52,7 +52,7 @@ func (p *Planner) keepOverstayers(now Time) {
 func (p *Planner) force(now Time, j *job, s slot) {
 	p.unbook(j)
 	p.book(j, s)
-	for _, seat := range s.seats {
+	for _, seat := range j.with(s.seats) {
 		p.displaced = append(p.displaced, p.evict(now, seat.node, j)...)
 	}
 }
@@ -78,7 +78,7 @@ func (p *Planner) startDue(now Time) bool {
 	for _, j := range due {
 		switch {
 		case !j.booked: // An earlier one started late and pushed it out.
-		case now-j.Give <= j.lastStart() && !slices.ContainsFunc(j.seats, func(s seat) bool { return !s.fits(j, &s.node.running) }):
+		case now-j.Give <= j.lastStart() && !slices.ContainsFunc(j.with(j.seats), func(s seat) bool { return !s.fits(j, &s.node.running) }):
 			p.run(now, j)
 		default:
 			p.unbook(j)
@@ -93,8 +93,11 @@ func (p *Planner) startDue(now Time) bool {
 func (p *Planner) offerFreed(now Time) {
 	freed := p.freed
 	p.freed = nil
+	freedLimits := map[*node]bool{}
 	for _, n := range freed {
-		n.freed = false
+		if n.freed = false; n.users > 0 {
+			freedLimits[n] = true
+		}
 	}
 	var behind []*job
 	for _, j := range p.queue {
@@ -117,6 +120,9 @@ func (p *Planner) offerFreed(now Time) {
 		if !known {
 			seats = j.Pool.among(freed)
 			offers[j.Pool] = seats
+		}
+		if slices.ContainsFunc(j.limits, func(s seat) bool { return freedLimits[s.node] }) {
+			seats = j.Pool.seats
 		}
 		if j.At > now || j.booked && j.start <= now || !slices.ContainsFunc(seats, func(s seat) bool { return s.fits(j, &s.node.running) }) {
 			continue
@@ -143,7 +149,7 @@ func (p *Planner) offerFreed(now Time) {
 func (pool *Pool) among(nodes []*node) []seat {
 	seats := []seat{}
 	for _, n := range nodes {
-		if i, member := pool.find(n); member {
+		if i, member := pool.find(n); member && pool.seats[i].node == n {
 			seats = append(seats, pool.seats[i])
 		}
 	}

@@ -42,7 +42,7 @@ func (c *change) undo() {
 func (c *change) commit() {
 	for _, s := range c.before {
 		if s.booked {
-			for _, seat := range s.seats {
+			for _, seat := range s.job.with(s.seats) {
 				c.p.touch(seat.node)
 			}
 		}
@@ -67,7 +67,7 @@ func (p *Planner) claim(now Time, j *job, s slot) *change {
 	c.take(j)
 	p.book(j, s)
 	var victims []*job
-	for _, seat := range s.seats {
+	for _, seat := range j.with(s.seats) {
 		victims = append(victims, p.evict(now, seat.node, j)...)
 	}
 	for _, v := range victims {
@@ -142,6 +142,9 @@ func (p *Planner) tryCutIn(now Time, j *job, start Time, among []seat) *change {
 // placeToCutIn returns the seats on which the job would run longest before it
 // met a booking, or nil if running jobs leave it no room.
 func (p *Planner) placeToCutIn(now Time, j *job, start Time, among []seat) []seat {
+	if slices.ContainsFunc(j.limits, func(s seat) bool { return !s.fits(j, s.runningAt(now, start)) }) {
+		return nil
+	}
 	end := j.endFrom(start)
 	overlap := func(s seat) (Time, bool) {
 		p.steps++
@@ -175,7 +178,7 @@ func (s seat) runningAt(now, at Time) *amount {
 	used := n.timeline[n.index(at)].used
 	for _, j := range n.bookings {
 		if j.start <= at && at < j.end {
-			used.add(j, n.seat(j.Pool.device).device, -1)
+			used.add(j, j.seatOn(n), -1)
 		}
 	}
 	return &used

@@ -28,7 +28,7 @@ func (p *Planner) LongestEnd(now Time, id string, limit Time, maxSteps int) Time
 		return 0
 	}
 	undisturbed := limit
-	for _, s := range j.seats {
+	for _, s := range j.with(j.seats) {
 		if len(s.node.bookings) > 0 {
 			undisturbed = min(undisturbed, s.freeUntil(j, j.end))
 		}

@@ -43,6 +43,8 @@ type seat struct {
 	node *node
 	// device indexes amount.devices. Index 0 is no device.
 	device int
+	// share is set for a Limit, and is all that the job takes of it.
+	share int64
 }
 
 type amount struct {
@@ -62,12 +64,18 @@ type node struct {
 	// version is the planner's at the last time that the node gained room.
 	version uint64
 	freed   bool
+	// users counts the jobs that name a limit.
+	users int
+}
+
+func newNode(name string) *node {
+	return &node{Node: Node{Name: name}, names: []string{""}, timeline: []step{{}}}
 }
 
 func (p *Planner) node(name string) *node {
 	n := p.nodes[name]
 	if n == nil {
-		n = &node{Node: Node{Name: name}, names: []string{""}, timeline: []step{{}}}
+		n = newNode(name)
 		p.nodes[name] = n
 	}
 	return n
@@ -79,7 +87,7 @@ func (n *node) seat(device string) seat {
 	if i < 0 && len(n.names) <= maxDevices {
 		i, n.names = len(n.names), append(n.names, device)
 	}
-	return seat{n, max(i, 0)}
+	return seat{node: n, device: max(i, 0)}
 }
 
 func (p *Planner) seats(pool *Pool, names []string) []seat {
@@ -176,12 +184,18 @@ func (p *Planner) free(n *node) {
 func (p *Planner) Free(r Request) int {
 	total := 0
 	for _, s := range r.Pool.seats {
-		capacity, used := &s.node.capacity, &s.node.running
-		if s.device > 0 {
-			total += max(int(capacity.devices[s.device]-used.devices[s.device]), 0)
-		} else if r.CPU > 0 && r.Memory > 0 {
-			total += int(max(min((capacity.cpu-used.cpu)/r.CPU, (capacity.memory-used.memory)/r.Memory), 0))
-		}
+		total += s.units(r, &s.node.running)
 	}
 	return total
+}
+
+// units returns how many units like r's one are left beside what is used.
+func (s seat) units(r Request, used *amount) int {
+	switch capacity := &s.node.capacity; {
+	case s.device > 0:
+		return max(int(capacity.devices[s.device]-used.devices[s.device]), 0)
+	case r.Pool.device == "" && r.CPU > 0 && r.Memory > 0:
+		return int(max(min((capacity.cpu-used.cpu)/r.CPU, (capacity.memory-used.memory)/r.Memory), 0))
+	}
+	return 0
 }

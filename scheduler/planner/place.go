@@ -15,9 +15,28 @@ func (p *Planner) earliest(j *job, from, limit Time) slot {
 // there was at some version.
 func (p *Planner) earliestSince(j *job, from, limit Time, version uint64) slot {
 	from, limit = max(from, j.At), min(limit, j.lastStart())
-	if j.Nodes > 1 {
-		return p.earliestGang(j, from, limit)
+	if slices.ContainsFunc(j.limits, func(s seat) bool { return s.node.version >= version }) {
+		version = 0
 	}
+	// Nodes and limits take turns to push the start later, until they agree.
+	for {
+		if from = openingOn(j, j.limits, from); from > limit {
+			return noSlot
+		}
+		var s slot
+		if j.Nodes > 1 {
+			s = p.earliestGang(j, from, limit)
+		} else {
+			s = p.earliestNode(j, from, limit, version)
+		}
+		if s.start == Never || openingOn(j, j.limits, s.start) == s.start {
+			return s
+		}
+		from = s.start
+	}
+}
+
+func (p *Planner) earliestNode(j *job, from, limit Time, version uint64) slot {
 	var best seat
 	var bestCost cost
 	bestStart := Never
@@ -71,17 +90,26 @@ func (s seat) cost(j *job, start Time) cost {
 
 // earliestOn returns the job's earliest slot on the given seats.
 func earliestOn(j *job, seats []seat, from Time) slot {
-	for start := max(from, j.At); start < Never; {
+	start := openingOn(j, j.with(seats), max(from, j.At))
+	if start == Never {
+		return noSlot
+	}
+	return slot{start, j.endFrom(start), seats}
+}
+
+// openingOn returns the job's first start that suits all of the seats, or Never.
+func openingOn(j *job, seats []seat, start Time) Time {
+	for start < Never {
 		latest := start
 		for _, s := range seats {
 			latest = max(latest, s.opening(j, start, j.lastStart()))
 		}
 		if latest == start {
-			return slot{start, j.endFrom(start), seats}
+			break
 		}
 		start = latest
 	}
-	return noSlot
+	return start
 }
 
 func (p *Planner) earliestGang(j *job, from, limit Time) slot {

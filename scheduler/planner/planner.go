@@ -54,6 +54,8 @@ type Request struct {
 	// End, when set, fixes the end however late the start. Length is then the
 	// least that is worth starting for.
 	End Time
+	// Limits are what the request needs beside room on nodes.
+	Limits []Limit
 }
 
 // Booking is a request's place in the plan.
@@ -71,7 +73,9 @@ type Planner struct {
 	Options
 
 	nodes map[string]*node
-	jobs  map[string]*job
+	// limits are planned like nodes that have only CPU.
+	limits map[string]*node
+	jobs   map[string]*job
 	// queue holds the waiting jobs, shortest first.
 	queue []*job
 	// displaced jobs lost their booking to something that could not be refused.
@@ -100,7 +104,7 @@ type Planner struct {
 
 // New returns an empty plan.
 func New(options Options) *Planner {
-	return &Planner{Options: options, nodes: map[string]*node{}, jobs: map[string]*job{}, offered: map[shape]Time{}, nextEnd: Never}
+	return &Planner{Options: options, nodes: map[string]*node{}, limits: map[string]*node{}, jobs: map[string]*job{}, offered: map[shape]Time{}, nextEnd: Never}
 }
 
 // Submit adds a request. It starts at once if it can, and is otherwise booked
@@ -116,6 +120,7 @@ func (p *Planner) Submit(now Time, r Request, promise Time) bool {
 		p.book(j, s)
 	case p.cutIn(now, j, max(now, r.At)), p.takeOffer(now, j):
 	case r.At > 0 && promise == 0:
+		p.dropLimits(j)
 		return false
 	default:
 		p.book(j, s)
@@ -149,7 +154,7 @@ func (p *Planner) Restore(now Time, r Request, b Booking) {
 // said. Bookings in its way are planned again.
 func (p *Planner) Hold(now Time, r Request, nodes []string, end Time) {
 	s := slot{start: now, end: end, seats: p.seats(r.Pool, nodes)}
-	if j := p.jobs[r.ID]; j != nil && j.running && j.due == end && slices.Equal(j.seats, s.seats) {
+	if j := p.jobs[r.ID]; j != nil && j.running && j.due == end && slices.Equal(j.seats, s.seats) && slices.Equal(j.Limits, r.Limits) {
 		return
 	}
 	p.Release(r.ID)
@@ -173,10 +178,11 @@ func (p *Planner) Release(id string) {
 	p.started = slices.DeleteFunc(p.started, func(b Booking) bool { return b.ID == id })
 	if j.booked {
 		p.unbook(j)
-		for _, seat := range j.seats {
+		for _, seat := range j.with(j.seats) {
 			p.free(seat.node)
 		}
 	}
+	p.dropLimits(j)
 }
 
 // Advance brings the plan up to now, and returns the requests that have
@@ -215,6 +221,8 @@ type job struct {
 	Request
 	// slot is where the job is booked or, when it is not, where it last was.
 	slot
+	// limits holds a seat for each of Limits, wherever the slot is.
+	limits          []seat
 	booked, running bool
 	promise         Time
 	// deadline is the latest start to which the job may be displaced.
@@ -230,7 +238,7 @@ type job struct {
 
 func (p *Planner) newJob(r Request, promise Time) *job {
 	p.serial++
-	return &job{Request: r, slot: noSlot, promise: promise, serial: p.serial, seen: p.version}
+	return &job{Request: r, limits: p.limitSeats(r.Limits), slot: noSlot, promise: promise, serial: p.serial, seen: p.version}
 }
 
 func (j *job) endFrom(start Time) Time {

@@ -86,6 +86,8 @@ func (w *world) arrive(*rapid.T) {
 		r.At = w.now + w.length("at", 24*Hour)
 	case kind == 1 && gpus <= 2:
 		r.Pool = w.pools["slice"]
+	case kind == 2 || kind == 3:
+		r.Limits = []Limit{{"quota", 16, int64(gpus)}, {"disk", 1, 1}}[:kind-1]
 	}
 	// What availability would have told this person.
 	expected := Never
@@ -100,7 +102,7 @@ func (w *world) arrive(*rapid.T) {
 		return
 	}
 	w.waiting[r.ID] = r
-	if got, _ := w.plan.Lookup(r.ID); r.At == 0 && got.Start > expected {
+	if got, _ := w.plan.Lookup(r.ID); r.At == 0 && r.Limits == nil && got.Start > expected {
 		w.t.Fatalf("availability said %d, but %s is booked for %d", expected, r.ID, got.Start)
 	}
 }
@@ -195,6 +197,16 @@ func (w *world) check(*rapid.T) {
 	}
 	// Use can only rise when something starts, so those are the times to look at.
 	for _, at := range append(slices.Collect(maps.Values(starts)), w.now) {
+		shares := map[string]int64{}
+		for _, r := range held {
+			for _, limit := range r.Limits {
+				if starts[r] <= at && at < r.end {
+					if shares[limit.Name] += limit.Share; shares[limit.Name] > limit.Capacity {
+						w.t.Fatalf("the %s is oversubscribed at %d", limit.Name, at)
+					}
+				}
+			}
+		}
 		for _, node := range w.nodes {
 			used, cpu := map[string]int{}, int64(0)
 			for _, r := range held {

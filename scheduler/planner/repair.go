@@ -11,7 +11,7 @@ func (p *Planner) repair(now Time) {
 	displaced := p.displaced
 	p.displaced = nil
 	for _, j := range displaced {
-		for _, s := range j.seats {
+		for _, s := range j.with(j.seats) {
 			p.touch(s.node)
 		}
 	}

@@ -48,10 +48,14 @@ func (n *node) split(t Time) int {
 	return i + 1
 }
 
-func (a *amount) add(j *job, device int, sign int64) {
+func (a *amount) add(j *job, s seat, sign int64) {
+	if s.share > 0 {
+		a.cpu += sign * s.share
+		return
+	}
 	a.cpu += sign * j.CPU
 	a.memory += sign * j.Memory
-	a.devices[device] += int16(sign * int64(j.Units))
+	a.devices[s.device] += int16(sign * int64(j.Units))
 }
 
 // idle reports whether no device is in use.
@@ -63,15 +67,15 @@ func (j *job) apply(sign int64) {
 	if j.running {
 		from = 0
 	}
-	for _, s := range j.seats {
+	for _, s := range j.with(j.seats) {
 		n := s.node
 		if j.running {
-			n.running.add(j, s.device, sign)
+			n.running.add(j, s, sign)
 		}
 		first := n.split(from)
 		last := n.split(max(j.end, from))
 		for i := first; i < last; i++ {
-			n.timeline[i].used.add(j, s.device, sign)
+			n.timeline[i].used.add(j, s, sign)
 		}
 		for _, i := range []int{last, first} {
 			if i > 0 && i < len(n.timeline) && n.timeline[i].used == n.timeline[i-1].used {
@@ -92,7 +96,7 @@ func (p *Planner) book(j *job, s slot) {
 		p.nextEnd = min(p.nextEnd, j.end)
 		return
 	}
-	for _, seat := range s.seats {
+	for _, seat := range j.with(s.seats) {
 		seat.node.bookings = append(seat.node.bookings, j)
 	}
 }
@@ -104,7 +108,7 @@ func (p *Planner) unbook(j *job) {
 	}
 	j.booked = false
 	j.apply(-1)
-	for _, seat := range j.seats {
+	for _, seat := range j.with(j.seats) {
 		if i := slices.Index(seat.node.bookings, j); i >= 0 {
 			seat.node.bookings = slices.Delete(seat.node.bookings, i, i+1)
 		}
@@ -114,6 +118,9 @@ func (p *Planner) unbook(j *job) {
 // fits reports whether the job can be added to what is used.
 func (s seat) fits(j *job, used *amount) bool {
 	capacity := &s.node.capacity
+	if s.share > 0 {
+		return used.cpu+s.share <= capacity.cpu
+	}
 	return int(used.devices[s.device])+j.Units <= int(capacity.devices[s.device]) &&
 		used.cpu+j.CPU <= capacity.cpu && used.memory+j.Memory <= capacity.memory
 }
@@ -147,7 +154,7 @@ func (s seat) freeUntil(j *job, from Time) Time {
 // vacant reports whether the job can have s just as it is.
 func (p *Planner) vacant(j *job, s slot) bool {
 	return s.start <= j.lastStart() && j.mayUse(s.seats) &&
-		!slices.ContainsFunc(s.seats, func(seat seat) bool { return seat.freeUntil(j, s.start) < s.end })
+		!slices.ContainsFunc(j.with(s.seats), func(seat seat) bool { return seat.freeUntil(j, s.start) < s.end })
 }
 
 // mayUse reports whether seats are a whole gang from the job's pool.
@@ -189,7 +196,7 @@ func (n *node) victim(used *amount, at Time, keep *job) *job {
 	}
 	var victim *job
 	for _, j := range n.bookings {
-		if j != keep && j.start <= at && at < j.end && (!anyDevice || over[n.seat(j.Pool.device).device]) &&
+		if j != keep && j.start <= at && at < j.end && (!anyDevice || over[j.seatOn(n).device]) &&
 			(victim == nil || byPromise(j, victim) > 0) {
 			victim = j
 		}

@@ -11,7 +11,7 @@ type Window struct{ Start, End Time }
 
 // Windows returns when a request like r could start, for every length from
 // r.Length to maxLength: it would be in the first window that is long enough.
-// There are none when no start can be foreseen.
+// There are none when no start can be foreseen. The request has no Limits.
 func (p *Planner) Windows(now Time, r Request, maxLength Time) []Window {
 	p.settle(now)
 	j := p.newJob(r, 0)
@@ -97,6 +97,7 @@ func (p *Planner) Nearest(now Time, r Request) Time {
 	}
 	r.At, r.End = 0, 0
 	j := p.newJob(r, 0)
+	defer p.dropLimits(j)
 	nearest := p.earliest(j, wanted, Never).start
 	for low, high := now, wanted; low <= high; {
 		mid := low + (high-low)/2
@@ -110,4 +111,41 @@ func (p *Planner) Nearest(now Time, r Request) Time {
 		}
 	}
 	return nearest
+}
+
+// Elsewhere returns the booking that a waiting request would get from another
+// pool, and changes nothing.
+func (p *Planner) Elsewhere(now Time, id string, pool *Pool) Booking {
+	j := p.jobs[id]
+	c := &change{p: p}
+	c.take(j)
+	defer c.undo()
+	other := *j
+	other.Pool = pool
+	other.slot = p.earliest(&other, now, Never)
+	other.booked = other.start < Never
+	return other.booking()
+}
+
+// Use is how much of a node is taken until a time, in units of a request.
+type Use struct {
+	Until           Time
+	Running, Booked int
+}
+
+// Timeline returns how many units like r's one a node holds, and its use from
+// now to end. The total is 0 for a node that is not in r's pool.
+func (p *Planner) Timeline(now, end Time, name string, r Request) (total int, uses []Use) {
+	i, member := r.Pool.find(p.node(name))
+	if !member {
+		return 0, nil
+	}
+	s := r.Pool.seats[i]
+	n, units := s.node, func(a *amount) int { return s.units(r, a) }
+	total = units(&amount{})
+	for i := n.index(now); i+1 < len(n.timeline) && n.timeline[i].at < end; i++ {
+		running := total - units(s.runningAt(now, max(now, n.timeline[i].at)))
+		uses = append(uses, Use{n.endOf(i), running, max(total-units(&n.timeline[i].used)-running, 0)})
+	}
+	return total, uses
 }

@@ -3,6 +3,7 @@ package helper
 
 import (
 	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -66,12 +67,47 @@ func Status(info *podinfo.Info, now time.Time) string {
 	if info.Terms.Members > 1 {
 		what += fmt.Sprintf(", rank %d of %d", info.Rank, info.Terms.Members)
 	}
-	notices, _ := os.ReadFile(wire.NoticesFile) // There is none until something happens.
-	recent := keys.Lines(string(notices))
+	recent := notices()
 	lines := []string{fmt.Sprintf("%s (%s).", info.Left(now), what), info.ExtendHint(), persistence(info)}
 	return strings.Join(append(lines, recent[max(len(recent)-3, 0):]...), "\n") + "\n"
 }
 
-func persistence(*podinfo.Info) string {
-	return "Nothing here outlasts the reservation: " + keys.Home + " is temporary."
+func notices() []string {
+	text, _ := os.ReadFile(wire.NoticesFile) // There is none until something happens.
+	return keys.Lines(string(text))
+}
+
+// OutOfMemory begins each notice of that kind.
+const OutOfMemory = "Out of memory: "
+
+// CountOOMKills reads the notices, which outlast a restart of the workspace.
+func CountOOMKills() (memory keys.Memory) {
+	for _, line := range notices() {
+		if at, text, _ := strings.Cut(line, ": "); strings.HasPrefix(text, OutOfMemory) {
+			memory = keys.Memory{OOMKills: memory.OOMKills + 1, LastOOMKill: keys.ParseTime(at)}
+		}
+	}
+	return memory
+}
+
+// Memory prints the count of out-of-memory kills.
+func Memory([]string) error { return json.NewEncoder(os.Stdout).Encode(CountOOMKills()) }
+
+func persistence(info *podinfo.Info) string {
+	text := "Nothing here outlasts the reservation: " + keys.Home + " is temporary."
+	if info.HasDisk() {
+		text = fmt.Sprintf("%s is your disk %s, and stays. Everything else, %s included, goes with the box.", keys.Home, info.Terms.Disk, keys.Scratch)
+		text += fullness(info.Terms.Disk, diskUse)
+	}
+	if _, err := os.Stat(keys.PersonalDir); err == nil {
+		text += "\n" + keys.PersonalDir + " stays too, and is in all of your boxes."
+	}
+	return text
+}
+
+func fullness(disk string, use func() (used, total int64)) string {
+	if used, total := use(); total > 0 && used*100/total >= 90 {
+		return fmt.Sprintf("\nThe disk is %d%% full. To grow it, run on your own machine: kubectl gpu disk resize %s %dGi", used*100/total, disk, 2*(total>>30+1))
+	}
+	return ""
 }

@@ -22,15 +22,11 @@ const jupyterPatience = 2 * time.Minute
 
 // Jupyter starts JupyterLab unless it is running, and prints where it is.
 func Jupyter([]string) error {
-	state, err := os.OpenFile(filepath.Join(wire.UserDir, "jupyter.json"), os.O_CREATE|os.O_RDWR, 0o600)
+	state, err := lock(filepath.Join(wire.UserDir, "jupyter.json"))
 	if err != nil {
 		return err
 	}
 	defer state.Close()
-	// The runner and the plugin can both ask at the start.
-	if err := syscall.Flock(int(state.Fd()), syscall.LOCK_EX); err != nil {
-		return err
-	}
 	var server keys.JupyterServer
 	if json.NewDecoder(state).Decode(&server) != nil || !listening(server.Port) {
 		if server, err = startJupyter(); err != nil {
@@ -91,4 +87,17 @@ func startJupyter() (keys.JupyterServer, error) {
 		}
 	}
 	return server, nil
+}
+
+// lock opens a file for one process at a time. The runner and the plugin can
+// both ask for the same thing as a box starts.
+func lock(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
 }

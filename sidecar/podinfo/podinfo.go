@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/crypto/ssh"
+
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 )
 
@@ -20,10 +22,12 @@ const pollInterval = 100 * time.Millisecond
 
 // Info is the pod at one moment.
 type Info struct {
-	Name, Owner string
-	Rank        int
-	Terms       keys.Terms
-	ExpiresAt   time.Time
+	Name, ID, Owner string
+	Rank            int
+	Terms           keys.Terms
+	ExpiresAt       time.Time
+	// Warm is set when the disk has just been made from a snapshot.
+	Warm bool
 	// EndReason is set once the reservation has been ended.
 	EndReason string
 	// Keys holds the public keys of the owner and of each guest, by user name.
@@ -41,8 +45,8 @@ func Read(dir string) (*Info, error) {
 		return nil, err
 	}
 	info := &Info{
-		Name: labels[keys.Reservation], Owner: annotations[keys.Owner],
-		ExpiresAt: keys.ParseTime(annotations[keys.ExpiresAt]), Keys: map[string][]string{},
+		Name: labels[keys.Reservation], ID: labels[keys.ID], Owner: annotations[keys.Owner],
+		ExpiresAt: keys.ParseTime(annotations[keys.ExpiresAt]), Keys: map[string][]string{}, Warm: annotations[keys.Warm] != "",
 	}
 	info.Rank, _ = strconv.Atoi(labels[keys.Rank])
 	if reason, ended := annotations[keys.EndReason]; ended {
@@ -111,6 +115,9 @@ func Watch(dir string) (*Info, <-chan *Info, error) {
 	return first, changes, nil
 }
 
+// HasDisk reports whether the home stays. In a gang only rank 0 has the disk.
+func (i *Info) HasDisk() bool { return i.Terms.DiskID != "" && i.Rank == 0 }
+
 // Left describes the time that remains, for a person.
 func (i *Info) Left(now time.Time) string {
 	left := max(i.ExpiresAt.Sub(now), 0).Round(time.Second)
@@ -124,4 +131,14 @@ func (i *Info) Left(now time.Time) string {
 // ExtendHint gives the command that buys more time.
 func (i *Info) ExtendHint() string {
 	return "For more time, run this on your own machine: kubectl gpu extend " + i.Name + " --hours 1"
+}
+
+// GangKey returns the key with which a gang's members know each other, and its file's text.
+func GangKey() (ssh.Signer, []byte, error) {
+	pem, err := os.ReadFile(filepath.Join(keys.GangDir, keys.GangKeyFile))
+	if err != nil {
+		return nil, nil, err
+	}
+	key, err := ssh.ParsePrivateKey(pem)
+	return key, pem, err
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/helper"
 )
 
 // cgroupFiles says where one version of cgroups keeps the memory figures.
@@ -41,7 +43,7 @@ func (files cgroupFiles) guard(limit int64) {
 	for kills := sum(files.events, "oom_kill"); ; {
 		if now := sum(files.events, "oom_kill"); now > kills {
 			kills = now
-			notice("Out of memory: the kernel ended a process at the box's limit of %d MiB.", limit>>20)
+			notice(helper.OutOfMemory+"the kernel ended a process at the box's limit of %d MiB.", limit>>20)
 		}
 		room := threshold - sum(files.stat, files.pinned...)
 		if room <= 0 {
@@ -58,7 +60,7 @@ func endLargest(all []process, limit int64) {
 	}
 	largest := slices.MaxFunc(all, func(a, b process) int { return cmp.Compare(a.resident, b.resident) })
 	_ = syscall.Kill(largest.pid, syscall.SIGKILL) // It has just exited.
-	notice("Out of memory: ended %s (pid %d), which held %d MiB of the box's %d MiB.", largest.name, largest.pid, largest.resident>>20, limit>>20)
+	notice(helper.OutOfMemory+"ended %s (pid %d), which held %d MiB of the box's %d MiB.", largest.name, largest.pid, largest.resident>>20, limit>>20)
 	// Its memory comes back slowly, and a second process must not pay for that.
 	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		stat, _ := os.ReadFile("/proc/" + strconv.Itoa(largest.pid) + "/stat")

@@ -3,7 +3,6 @@ package runner
 import (
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,6 +10,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/helper"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/podinfo"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/wire"
 )
 
@@ -23,7 +24,7 @@ const startedMarker = keys.SharedDir + "/started"
 func (r *runner) prepare() (restarted bool) {
 	_, err := os.Stat(startedMarker)
 	if restarted = err == nil; restarted {
-		notice("The workspace restarted, most likely because it ran out of memory. Its processes ended, and %s is intact.", keys.Home)
+		notice(helper.OutOfMemory+"the workspace was killed, most likely for that, and has restarted. %s is intact.", keys.Home)
 	}
 	for _, step := range []func() error{
 		func() error { return writeFile(startedMarker, "", 0o644) },
@@ -56,11 +57,7 @@ func (r *runner) setUpGang() error {
 	if info.Terms.Members == 1 {
 		return nil
 	}
-	pem, err := os.ReadFile(filepath.Join(keys.GangDir, keys.GangKeyFile))
-	if err != nil {
-		return err
-	}
-	key, err := ssh.ParsePrivateKey(pem)
+	key, pem, err := podinfo.GangKey()
 	if err != nil {
 		return err
 	}
@@ -83,57 +80,4 @@ func (r *runner) setUpGang() error {
 		r.account.asUser(func() error { return writeFile(identity, string(pem), 0o600) }),
 		writeFile(systemConfig, config, 0o644),
 	)
-}
-
-// startUp starts what runs without being asked for over SSH.
-func (r *runner) startUp(argv []string, restarted bool) {
-	script := filepath.Join(keys.Home, "startup.sh")
-	if stat, err := os.Stat(script); err == nil {
-		argv := []string{script}
-		if stat.Mode()&0o100 == 0 {
-			argv = []string{r.account.shell, script}
-		}
-		go func() {
-			if status := r.runLogged(argv, filepath.Join(keys.Home, "startup.log")); status != 0 {
-				notice("~/startup.sh exited with status %d; see ~/startup.log.", status)
-			}
-		}()
-	}
-	if r.info.Load().Terms.Jupyter {
-		go r.runLogged([]string{keys.BoxBinary, "jupyter"}, filepath.Join(wire.UserDir, "jupyter-start.log"))
-	}
-	switch {
-	case len(argv) == 0:
-	case restarted:
-		// The command was killed with the workspace, and may not be safe to run twice.
-		r.end(keys.Exit{Cause: keys.CommandEnded, Status: 137})
-	default:
-		go func() { r.end(keys.Exit{Cause: keys.CommandEnded, Status: r.run(argv, os.Stdout)}) }()
-	}
-}
-
-func (r *runner) runLogged(argv []string, logPath string) int {
-	var output *os.File
-	err := r.account.asUser(func() (err error) {
-		output, err = os.OpenFile(logPath, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
-		return err
-	})
-	if err != nil {
-		log.Printf("running %s: %v", argv[0], err)
-		return cannotExecute
-	}
-	defer output.Close()
-	return r.run(argv, output)
-}
-
-// run runs a program with no input, and returns its exit status.
-func (r *runner) run(argv []string, output *os.File) int {
-	input, err := os.Open(os.DevNull)
-	if err != nil {
-		log.Printf("running %s: %v", argv[0], err)
-		return cannotExecute
-	}
-	defer input.Close()
-	_, status := r.spawn(&wire.Spawn{Argv: argv}, []*os.File{input, output, output})
-	return <-status
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/helper"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/podinfo"
 )
 
@@ -46,6 +47,7 @@ func Run(argv []string) error {
 	r.info.Store(info)
 	if info.EndReason == "" {
 		restarted := r.prepare()
+		defer r.closeHome(time.Now())
 		if err := r.listen(); err != nil {
 			return err
 		}
@@ -55,6 +57,7 @@ func Run(argv []string) error {
 
 	exit, why := r.waitForEnd(changes, stop)
 	log.Printf("stopping: %s", why)
+	exit.Memory = helper.CountOOMKills()
 	message, err := json.Marshal(exit)
 	if err := errors.Join(err, os.WriteFile(terminationLog, message, 0o644)); err != nil {
 		log.Printf("writing the termination message: %v", err)

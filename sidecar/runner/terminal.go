@@ -97,7 +97,7 @@ func notice(format string, args ...any) {
 	log.Print(text)
 	broadcast(text)
 	if file, err := os.OpenFile(wire.NoticesFile, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644); err == nil {
-		fmt.Fprintf(file, "%s: %s\n", time.Now().UTC().Format("Jan 2 15:04 MST"), text)
+		fmt.Fprintf(file, "%s: %s\n", time.Now().UTC().Format(time.RFC3339), text)
 		file.Close()
 	}
 }

@@ -68,11 +68,7 @@ func Serve() error {
 
 // serveGang lets members in with the gang's key, which is their host key too.
 func serveGang() error {
-	pem, err := os.ReadFile(filepath.Join(keys.GangDir, keys.GangKeyFile))
-	if err != nil {
-		return err
-	}
-	key, err := ssh.ParsePrivateKey(pem)
+	key, _, err := podinfo.GangKey()
 	if err != nil {
 		return err
 	}

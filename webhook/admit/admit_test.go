@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,7 +31,7 @@ func facts() *Facts {
 		}
 	}
 	return &Facts{
-		User: authenticationv1.UserInfo{Username: "ann"}, Namespace: corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "boxes"}},
+		Owner: "ann", Namespace: corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "boxes"}},
 		Policy: v1alpha1.GPUPolicySpec{}.WithDefaults(), Now: now, SidecarImage: "sidecar",
 		Types: []v1alpha1.GPUType{
 			gpuType("h100", v1alpha1.ClassGPU, "nvidia.com/gpu", 8, 32), gpuType("b200", v1alpha1.ClassGPU, "nvidia.com/gpu", 8, 6),
@@ -85,6 +84,11 @@ func TestRefusals(t *testing.T) {
 		{"at=2031-01-01T11:00:00Z", "", "bookings open 30d ahead"},
 		{"at=noon", "", "RFC 3339"},
 		{"profiling=true", "", "namespace boxes does not allow"},
+		{"disk=default", "", "the cluster has no default StorageClass; an admin must"},
+		{"disk=non", "", "did you mean none?"},
+		{"ref=main", "", "--ref needs --repo"},
+		{"repo=https://token@example.com/a.git", "", "cannot hold credentials"},
+		{"", "securityContext: {fsGroup: 5}", "fsGroup"},
 		{"gpu=2", "", "did you mean kubectl-gpu.dev/gpus?"},
 		{"expires-at=2040-01-01T00:00:00Z", "", "not part of a request"},
 		{"owner=bob", "", `takes you for "ann"`},

@@ -32,7 +32,7 @@ func (b *box) build() error {
 		return err
 	}
 	b.setLifetime()
-	b.dropCredentials()
+	b.pod.Spec.AutomountServiceAccountToken, b.pod.Spec.EnableServiceLinks = new(false), new(false)
 	if len(b.pod.Spec.Containers) == 0 {
 		b.pod.Spec.Containers = []corev1.Container{{Name: keys.WorkspaceContainer}}
 	}
@@ -41,6 +41,7 @@ func (b *box) build() error {
 		return err
 	}
 	b.setWorkspace()
+	b.setStorage()
 	b.setGang(&sidecar)
 	b.pod.Spec.InitContainers = upsert(b.pod.Spec.InitContainers, sidecar, func(c corev1.Container) string { return c.Name })
 	b.setVisibleDevices()
@@ -51,7 +52,7 @@ func (b *box) workspace() *corev1.Container { return &b.pod.Spec.Containers[0] }
 func (b *box) name() string                 { return b.pod.Labels[keys.Reservation] }
 
 func (b *box) setMetadata() {
-	pod, owner := b.pod, b.User.Username
+	pod, owner := b.pod, b.Owner
 	if pod.Name == "" {
 		// The id is made from the name, so the API server's own choice would come too late.
 		pod.Name = cmp.Or(pod.GenerateName, b.name()+"-") + rand.String(5)
@@ -60,8 +61,8 @@ func (b *box) setMetadata() {
 	maps.Copy(pod.Labels, reservation.UserLabels(owner, keys.Lines(pod.Annotations[keys.Guests])))
 	pod.Labels[keys.ID] = b.name() + "-" + keys.Hash(owner, pod.Name)[:12]
 	pod.Labels[keys.Rank] = "0"
+	b.stampOwner(pod)
 	maps.Copy(pod.Annotations, map[string]string{
-		keys.Owner:    owner,
 		keys.TermsKey: b.terms.String(),
 		"cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
 		"karpenter.sh/do-not-disrupt":                    "true",
@@ -104,13 +105,18 @@ func (b *box) setLifetime() {
 	spec.ActiveDeadlineSeconds = new(int64(terms.Startup + terms.HardLimit + terms.Grace + terms.Teardown))
 }
 
-func (b *box) dropCredentials() {
-	spec := &b.pod.Spec
-	spec.AutomountServiceAccountToken, spec.EnableServiceLinks = new(false), new(false)
-	spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return isAutomounted(v.Name) })
+const volumePrefix = "kubectl-gpu-"
+
+// stripVolumes removes the volumes that build adds, so that no mount of the
+// user's can reach into one, and the token that Kubernetes adds to every pod.
+func stripVolumes(spec *corev1.PodSpec) {
+	stripped := func(name string) bool {
+		return strings.HasPrefix(name, volumePrefix) || strings.HasPrefix(name, "kube-api-access-")
+	}
+	spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return stripped(v.Name) })
 	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i := range containers {
-			containers[i].VolumeMounts = slices.DeleteFunc(containers[i].VolumeMounts, func(m corev1.VolumeMount) bool { return isAutomounted(m.Name) })
+			containers[i].VolumeMounts = slices.DeleteFunc(containers[i].VolumeMounts, func(m corev1.VolumeMount) bool { return stripped(m.Name) })
 		}
 	}
 }
@@ -132,10 +138,10 @@ func (b *box) setVisibleDevices() {
 
 // mount adds a volume to the pod, and mounts it in containers.
 func (b *box) mount(mount corev1.VolumeMount, source corev1.VolumeSource, containers ...*corev1.Container) {
-	mount.Name = "kubectl-gpu-" + mount.Name
+	mount.Name = volumePrefix + mount.Name
 	b.pod.Spec.Volumes = upsert(b.pod.Spec.Volumes, corev1.Volume{Name: mount.Name, VolumeSource: source}, func(v corev1.Volume) string { return v.Name })
 	for _, c := range containers {
-		c.VolumeMounts = upsert(c.VolumeMounts, mount, func(m corev1.VolumeMount) string { return m.Name + m.MountPath })
+		c.VolumeMounts = append(c.VolumeMounts, mount)
 	}
 }
 

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,7 +19,7 @@ import (
 
 // requestKeys are the annotations that make up a request.
 var requestKeys = []string{
-	keys.Type, keys.GPUs, keys.CPUs, keys.Duration, keys.At, keys.Until, keys.Disk,
+	keys.Type, keys.GPUs, keys.CPUs, keys.Duration, keys.At, keys.Until, keys.Disk, keys.IfDiskBusy, keys.Repo, keys.Ref,
 	keys.Jupyter, keys.Profiling, keys.SSHKeys, keys.Guests,
 }
 
@@ -37,7 +38,7 @@ func allContainers(pod *corev1.Pod) []corev1.Container {
 // checkAnyPod holds the rules for every pod in an enabled namespace, so that a
 // plain pod is no way round those for boxes.
 func checkAnyPod(pod *corev1.Pod, facts *Facts) error {
-	user := facts.User.Username
+	user := facts.Owner
 	if owner, given := pod.Annotations[keys.Owner]; given && owner != user {
 		return fmt.Errorf("%s is set by the cluster, which takes you for %q", keys.Owner, user)
 	}
@@ -46,7 +47,7 @@ func checkAnyPod(pod *corev1.Pod, facts *Facts) error {
 		err = checkSecretName(name, user)
 		return err == nil
 	})
-	if err != nil {
+	if err := cmp.Or(err, checkVolumes(pod, facts.Policy.Shared)); err != nil {
 		return err
 	}
 	for _, c := range allContainers(pod) {
@@ -84,7 +85,7 @@ func checkSecretName(name, user string) error {
 func checkPlainPod(pod *corev1.Pod) error {
 	hint := "the label " + keys.Reservation + " makes a pod a reservation"
 	for key := range joinKeys(pod) {
-		if isOurKey(key) && key != keys.Owner {
+		if isOurKey(key) && !isOwnerKey(key) {
 			return fmt.Errorf("%s is only for reservations; %s", key, hint)
 		}
 	}
@@ -136,7 +137,8 @@ func checkBox(pod *corev1.Pod, gpuType *v1alpha1.GPUType, terms keys.Terms) erro
 		{spec.HostNetwork || spec.HostPID || spec.ShareProcessNamespace != nil && *spec.ShareProcessNamespace, "host or shared namespaces"},
 		{!slices.Contains([]string{"", corev1.DefaultSchedulerName, keys.SchedulerName}, spec.SchedulerName), "another scheduler"},
 		{spec.SecurityContext != nil && spec.SecurityContext.RunAsUser != nil, "a runAsUser; policy sets the user that shells run as"},
-		{slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return !isAutomounted(v.Name) && projectsToken(v) }), "a service account token"},
+		{spec.SecurityContext != nil && spec.SecurityContext.FSGroup != nil, "an fsGroup, which would have the kubelet change every file on its disk"},
+		{slices.ContainsFunc(spec.Volumes, projectsToken), "a service account token"},
 	} {
 		if rule.broken {
 			return errors.New("a box cannot have " + rule.what)
@@ -163,12 +165,12 @@ func checkBox(pod *corev1.Pod, gpuType *v1alpha1.GPUType, terms keys.Terms) erro
 // Those that build sets are let through, and overwritten.
 func checkKeys(pod *corev1.Pod) error {
 	for key, value := range pod.Labels {
-		if isOurKey(key) && key != keys.Reservation && key != keys.ID && !strings.HasPrefix(key, keys.UserPrefix) && (key != keys.Rank || value != "0") {
+		if isOurKey(key) && key != keys.Reservation && key != keys.ID && key != keys.DiskID && !strings.HasPrefix(key, keys.UserPrefix) && (key != keys.Rank || value != "0") {
 			return fmt.Errorf("the label %s is set by the cluster", key)
 		}
 	}
 	for key := range pod.Annotations {
-		if !isOurKey(key) || key == keys.Owner || key == keys.TermsKey || slices.Contains(requestKeys, key) {
+		if !isOurKey(key) || isOwnerKey(key) || key == keys.TermsKey || slices.Contains(requestKeys, key) {
 			continue
 		}
 		if near := human.Near(strings.TrimPrefix(key, keys.Prefix), trimmed(requestKeys)); len(near) > 0 {
@@ -186,10 +188,6 @@ func trimmed(annotations []string) []string {
 	}
 	return names
 }
-
-// isAutomounted reports whether a volume is the token that Kubernetes adds to
-// every pod before any webhook sees it.
-func isAutomounted(volume string) bool { return strings.HasPrefix(volume, "kube-api-access-") }
 
 func projectsToken(v corev1.Volume) bool {
 	return v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(s corev1.VolumeProjection) bool {

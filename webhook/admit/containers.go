@@ -110,14 +110,15 @@ func (b *box) setWorkspace() {
 	if b.gpuType.CPUArchitecture == "arm64" {
 		image = defaultArmImage
 	}
-	workspace.Image = cmp.Or(workspace.Image, b.Policy.DefaultImage, image)
+	if workspace.Image = cmp.Or(workspace.Image, b.Policy.DefaultImage, image); b.terms.Reader {
+		workspace.Image = b.SidecarImage
+	}
 	// The pod's own command, if it has one, becomes the runner's argument.
 	if runner := []string{keys.BoxBinary, "run"}; !slices.Equal(workspace.Command, runner) {
 		workspace.Command, workspace.Args = runner, slices.Concat(workspace.Command, workspace.Args)
 	}
 	workspace.TerminationMessagePath, workspace.TerminationMessagePolicy = corev1.TerminationMessagePathDefault, corev1.TerminationMessageReadFile
 	setEnv(workspace, corev1.EnvVar{Name: "HOME", Value: keys.Home})
-	b.mount(corev1.VolumeMount{Name: "home", MountPath: keys.Home}, emptyDir, workspace)
 	b.pod.Spec.Hostname = b.name()
 
 	// The runner is root whatever the image's user, so that it can set up the home.

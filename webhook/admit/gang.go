@@ -27,7 +27,7 @@ func (b *box) setGang(sidecar *corev1.Container) {
 	spec.DNSConfig.Searches = upsert(spec.DNSConfig.Searches, id+"."+b.Namespace.Name+".svc."+b.Policy.ClusterDomain, func(s string) string { return s })
 
 	b.mount(corev1.VolumeMount{Name: "gang", MountPath: keys.GangDir, ReadOnly: true},
-		corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: reservation.GangSecret(b.User.Username, id)}}, sidecar, workspace)
+		corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: reservation.GangSecret(b.Owner, id)}}, sidecar, workspace)
 
 	hosts := make([]string, b.terms.Members)
 	for rank := range hosts {

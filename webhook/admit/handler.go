@@ -7,13 +7,16 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
+	"maps"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -37,35 +40,55 @@ type Handler struct {
 
 // Facts are everything outside the pod that a decision rests on.
 type Facts struct {
-	User      authenticationv1.UserInfo
-	Namespace corev1.Namespace
-	Types     []v1alpha1.GPUType
-	Policy    v1alpha1.GPUPolicySpec
+	User authenticationv1.UserInfo
+	// Owner is the name by which the user owns things.
+	Owner string
+	// Disks are the owner's, and those that were theirs until handed over.
+	Disks          []v1alpha1.Disk
+	StorageClasses []storagev1.StorageClass
+	HasClaim       func(name string) bool
+	Namespace      corev1.Namespace
+	Types          []v1alpha1.GPUType
+	Policy         v1alpha1.GPUPolicySpec
 	// DefaultPriority is the class that Kubernetes gives pods that name none.
 	DefaultPriority string
 	Now             time.Time
 	SidecarImage    string
 }
 
-const byOwnerAndName = "ownerAndName"
+const byOwner = "owner"
 
-func podMetadata() *metav1.PartialObjectMetadata {
-	return &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}}
+func metadataOf(kind string) *metav1.PartialObjectMetadata {
+	return &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: kind}}
 }
 
 // Setup registers the handler, and has its caches fill before the first request.
 func (h *Handler) Setup(manager ctrl.Manager) error {
 	ctx := context.Background()
-	for _, object := range []client.Object{&corev1.Namespace{}, &v1alpha1.GPUType{}, &v1alpha1.GPUPolicy{}, &schedulingv1.PriorityClass{}} {
+	for _, object := range []client.Object{&corev1.Namespace{}, &v1alpha1.GPUType{}, &v1alpha1.GPUPolicy{}, &schedulingv1.PriorityClass{}, &storagev1.StorageClass{}, metadataOf("PersistentVolumeClaim")} {
 		if _, err := h.Cache.GetInformer(ctx, object); err != nil {
 			return err
 		}
 	}
 	manager.GetWebhookServer().Register("/pods", &admission.Webhook{Handler: h})
-	manager.GetWebhookServer().Register("/secrets", &admission.Webhook{Handler: admission.HandlerFunc(admitSecret)})
-	return h.Cache.IndexField(ctx, podMetadata(), byOwnerAndName, func(pod client.Object) []string {
-		return []string{keys.Hash(pod.GetAnnotations()[keys.Owner], pod.GetLabels()[keys.Reservation])}
-	})
+	manager.GetWebhookServer().Register("/secrets", &admission.Webhook{Handler: admission.HandlerFunc(h.handleSecret)})
+	manager.GetWebhookServer().Register("/disks", &admission.Webhook{Handler: admission.HandlerFunc(h.handleDisk)})
+	return errors.Join(
+		h.Cache.IndexField(ctx, &corev1.Pod{}, byOwner, func(pod client.Object) []string { return []string{keys.Hash(pod.GetAnnotations()[keys.Owner])} }),
+		h.Cache.IndexField(ctx, &v1alpha1.Disk{}, byOwner, func(object client.Object) []string {
+			disk, _ := object.(*v1alpha1.Disk)
+			maker, _, _ := strings.Cut(strings.TrimPrefix(disk.Name, keys.PrivatePrefix), "-")
+			return []string{keys.Hash(disk.Spec.Owner), maker}
+		}),
+	)
+}
+
+// refreshDisks reads the owner's disks past the cache.
+func (h *Handler) refreshDisks(ctx context.Context, facts *Facts) error {
+	var disks v1alpha1.DiskList
+	err := h.API.List(ctx, &disks, client.InNamespace(facts.Namespace.Name), client.HasLabels{keys.UserLabel(facts.Owner)})
+	facts.Disks = append(disks.Items, slices.DeleteFunc(facts.Disks, func(disk v1alpha1.Disk) bool { return disk.Spec.Owner == facts.Owner })...)
+	return err
 }
 
 // Handle implements admission.Handler.
@@ -84,12 +107,24 @@ func (h *Handler) Handle(ctx context.Context, request admission.Request) admissi
 	if err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
+	// A disk that was made or renamed a moment ago may not be in the cache.
+	if name := cmp.Or(pod.Annotations[keys.Disk], reservation.DefaultDisk); pod.Labels[keys.Reservation] != "" && name != reservation.NoDisk {
+		if _, missing := reservation.FindDisk(facts.ownDisks(), name); missing != nil {
+			if err := h.refreshDisks(ctx, facts); err != nil {
+				return admission.Errored(http.StatusInternalServerError, err)
+			}
+		}
+	}
 	warnings, err := Admit(&pod, facts)
 	if err == nil && reservation.IsBox(&pod) {
-		err = h.checkNameIsFree(ctx, request.Namespace, &pod)
+		err = h.checkConflicts(ctx, facts, &pod)
 	}
 	if err != nil {
-		return admission.Denied(err.Error())
+		response := admission.Denied(err.Error())
+		if errors.As(err, &diskBusy{}) {
+			response.Result.Reason = reservation.DiskBusy
+		}
+		return response
 	}
 	after, err := json.Marshal(&pod)
 	if err != nil {
@@ -98,13 +133,18 @@ func (h *Handler) Handle(ctx context.Context, request admission.Request) admissi
 	return admission.PatchResponseFromRaw(before, after).WithWarnings(warnings...)
 }
 
-// admitSecret stops one user from making a Secret that another's box would use.
-func admitSecret(_ context.Context, request admission.Request) admission.Response {
+// handleSecret stops one user from making a Secret that another's box would use.
+func (h *Handler) handleSecret(ctx context.Context, request admission.Request) admission.Response {
 	var secret metav1.PartialObjectMetadata
 	if err := json.Unmarshal(request.Object.Raw, &secret); err != nil {
 		return admission.Errored(http.StatusBadRequest, err)
 	}
-	if err := checkSecretName(cmp.Or(secret.Name, secret.GenerateName), request.UserInfo.Username); err != nil {
+	facts, err := h.gather(ctx, request)
+	if err != nil {
+		return admission.Errored(http.StatusInternalServerError, err)
+	}
+	name := cmp.Or(secret.Name, secret.GenerateName)
+	if err := checkSecretName(name, facts.Owner); err != nil {
 		return admission.Denied(err.Error())
 	}
 	return admission.Allowed("")
@@ -121,7 +161,15 @@ func (h *Handler) gather(ctx context.Context, request admission.Request) (*Facts
 		err = h.API.Get(ctx, key, &facts.Namespace)
 	}
 	err = errors.Join(err, h.Cache.List(ctx, &types, client.UnsafeDisableDeepCopy), h.Cache.List(ctx, &policies), h.Cache.List(ctx, &priorities))
-	facts.Types, facts.Policy = types.Items, policies.Settings()
+	facts.Policy = policies.Settings()
+	facts.Owner = facts.Policy.UserNames.Short(request.UserInfo.Username)
+	var classes storagev1.StorageClassList
+	var disks v1alpha1.DiskList
+	err = errors.Join(err, h.Cache.List(ctx, &classes), h.Cache.List(ctx, &disks, client.InNamespace(request.Namespace), client.MatchingFields{byOwner: keys.Hash(facts.Owner)}))
+	facts.Types, facts.StorageClasses, facts.Disks = types.Items, classes.Items, disks.Items
+	facts.HasClaim = func(name string) bool {
+		return h.Cache.Get(ctx, client.ObjectKey{Namespace: request.Namespace, Name: name}, metadataOf("PersistentVolumeClaim")) == nil
+	}
 	for _, class := range priorities.Items {
 		if class.GlobalDefault {
 			facts.DefaultPriority = class.Name
@@ -130,38 +178,36 @@ func (h *Handler) gather(ctx context.Context, request admission.Request) (*Facts
 	return facts, err
 }
 
-func (h *Handler) checkNameIsFree(ctx context.Context, namespace string, pod *corev1.Pod) error {
-	name := pod.Labels[keys.Reservation]
-	others := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}}
-	if err := h.Cache.List(ctx, others, client.InNamespace(namespace), client.MatchingFields{byOwnerAndName: keys.Hash(pod.Annotations[keys.Owner], name)}); err != nil {
-		return err
+// stampOwner gives a pod what the guards need to know its owner by.
+func (f *Facts) stampOwner(pod *corev1.Pod) {
+	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return isOwnerKey(key) })
+	set := func(key, value string) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value) }
+	if set(keys.Owner, f.Owner); f.Policy.UserNames.Prefix != "" {
+		set(keys.NamePrefix, f.Policy.UserNames.Prefix)
+		set(keys.NameSuffix, f.Policy.UserNames.Suffix)
+		set(keys.LoginPrefix+keys.Hash(f.User.Username), f.User.Username)
 	}
-	for _, cached := range others.Items {
-		var other corev1.Pod
-		if err := h.API.Get(ctx, client.ObjectKeyFromObject(&cached), &other); err != nil {
-			if client.IgnoreNotFound(err) != nil {
-				return err
-			}
-			continue
-		}
-		if live, err := reservation.From([]*corev1.Pod{&other}); err == nil && !live.State.Final() && other.Name != pod.Name {
-			return fmt.Errorf("you already have a reservation named %s; choose another name, or end it with `kubectl gpu cancel %[1]s`", name)
-		}
-	}
-	return nil
+}
+
+func isOwnerKey(key string) bool {
+	return key == keys.Owner || key == keys.NamePrefix || key == keys.NameSuffix || strings.HasPrefix(key, keys.LoginPrefix)
 }
 
 // Admit completes a pod in place, or says why it is refused. Admitting its
 // own result changes nothing.
 func Admit(pod *corev1.Pod, facts *Facts) (warnings []string, err error) {
+	_, isBox := pod.Labels[keys.Reservation]
+	if isBox {
+		stripVolumes(&pod.Spec)
+	}
 	if err := checkAnyPod(pod, facts); err != nil {
 		return nil, err
 	}
-	if _, isBox := pod.Labels[keys.Reservation]; !isBox {
+	if !isBox {
 		if err := checkPlainPod(pod); err != nil {
 			return nil, err
 		}
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, keys.Owner, facts.User.Username)
+		facts.stampOwner(pod)
 		return nil, nil
 	}
 	gpuType, terms, err := readRequest(pod, facts)

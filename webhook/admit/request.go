@@ -40,6 +40,9 @@ func readRequest(pod *corev1.Pod, facts *Facts) (*v1alpha1.GPUType, keys.Terms, 
 		func() error { return readCount(request, gpuType, &terms) },
 		func() error { return readTimes(request, gpuType.Spec.Class, facts, &terms) },
 		func() error { return readOptions(request, facts, &terms) },
+		func() error { return readDisk(request, facts, &terms) },
+		func() error { return readQuotas(facts, &terms) },
+		func() error { return readRepo(request, &terms) },
 	} {
 		if err := read(); err != nil {
 			return nil, keys.Terms{}, err
@@ -92,7 +95,7 @@ func readCount(request map[string]string, t *v1alpha1.GPUType, terms *keys.Terms
 const clockSkew = time.Minute
 
 func readTimes(request map[string]string, class v1alpha1.Class, facts *Facts, terms *keys.Terms) error {
-	policy := facts.Policy
+	policy := facts.Policy.Under(facts.quota(), terms.Type, hardware.Family(terms.Type))
 	for key, into := range map[string]*time.Time{keys.At: &terms.At, keys.Until: &terms.Until} {
 		if text, given := request[key]; given {
 			if *into = keys.ParseTime(strings.TrimSpace(text)).UTC().Truncate(time.Second); into.Year() < 1970 || into.Year() > 9000 {
@@ -157,9 +160,6 @@ func readOptions(request map[string]string, facts *Facts, terms *keys.Terms) err
 	if terms.Profiling && facts.Namespace.Labels[podSecurityLabel] != "privileged" {
 		return fmt.Errorf("--profiling needs capabilities that namespace %s does not allow; ask an admin for a namespace labelled %s=privileged, and name it with -n",
 			facts.Namespace.Name, podSecurityLabel)
-	}
-	if disk, given := request[keys.Disk]; given && !strings.EqualFold(strings.TrimSpace(disk), reservation.NoDisk) {
-		return fmt.Errorf("there is no disk %q: a box's home is temporary, so the only choice is --disk %s", disk, reservation.NoDisk)
 	}
 	if _, err := reservation.ParseSSHKeys(request[keys.SSHKeys]); err != nil {
 		return fmt.Errorf("%s: %w", keys.SSHKeys, err)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kubectl-gpu/kubectl-gpu/e2e/devices"
 	"github.com/kubectl-gpu/kubectl-gpu/e2e/sandbox"
+	"github.com/kubectl-gpu/kubectl-gpu/e2e/storage"
 )
 
 func main() {
@@ -45,6 +46,10 @@ func run(ctx context.Context, args []string) error {
 		return errors.Join(err, errUsage)
 	case args[0] == "supervise":
 		return c.Supervise(ctx, len(args) == 3)
+	case args[0] == "cloud":
+		return storage.RunCloud(ctx, c.VolumeDir())
+	case args[0] == "disks" && len(args) == 3:
+		return storage.RunNode(ctx, args[2], c.VolumeDir())
 	case args[0] == "node" && len(args) == 3:
 		i, _ := strconv.Atoi(args[2])
 		return c.RunNode(ctx, i)

@@ -1,0 +1,88 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
+	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
+	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
+	"github.com/kubectl-gpu/kubectl-gpu/scheduler/planner"
+)
+
+// limitsOf returns what a reservation needs beside nodes: its disk, and its
+// part of each quota, in sevenths of a GPU.
+func (e *Engine) limitsOf(live *reservation.Live) (limits []planner.Limit) {
+	if live.DiskID != "" {
+		limits = append(limits, planner.Limit{Name: "disk " + live.First().Namespace + "/" + live.DiskID, Capacity: 1, Share: 1})
+	}
+	for _, quota := range e.policy.Quotas {
+		holder := live.Owner
+		if quota.Together {
+			holder = ""
+		}
+		for _, key := range []string{hardware.Family(live.Type), v1alpha1.AnyType} {
+			if most, limited := quota.GPUs[key]; limited && slices.Contains(live.Terms.Quotas, quota.Name) {
+				limits = append(limits, planner.Limit{
+					Name: fmt.Sprintf("quota %q %s %s", quota.Name, key, holder), Capacity: 7 * int64(most), Share: int64(live.GPUs * hardware.Sevenths(live.Type)),
+				})
+			}
+		}
+	}
+	return limits
+}
+
+// line is one user's requests for one type that wait to start as soon as they can.
+type line struct {
+	// booked ones are in the plan. The rest are held back, oldest first, so that
+	// one person's hundred cannot take every promise.
+	booked, held []*entry
+}
+
+type lineKey struct{ owner, gpuType string }
+
+const heldBack = "it is behind its owner's other requests, and gets its start time when one of those starts"
+
+// joinLine reports whether an entry may be in the plan. One with a promise or a
+// fixed time always may.
+func (e *Engine) joinLine(entry *entry) bool {
+	if entry.request.At > 0 {
+		return true
+	}
+	entry.lineKey = lineKey{entry.live.Owner, entry.live.Type}
+	if e.lines[entry.lineKey] == nil {
+		e.lines[entry.lineKey] = &line{}
+	}
+	l := e.lines[entry.lineKey]
+	switch {
+	case slices.Contains(l.booked, entry):
+	case entry.held:
+		return false
+	case entry.promise > 0 || len(l.booked) < *e.policy.BookedPerUser:
+		l.booked = append(l.booked, entry)
+	default:
+		entry.held, l.held = true, append(l.held, entry)
+		return false
+	}
+	return true
+}
+
+// leaveLine gives the place of an entry that has started or gone to the next.
+func (e *Engine) leaveLine(gone *entry) {
+	l := e.lines[gone.lineKey]
+	if l == nil {
+		return
+	}
+	isGone := func(other *entry) bool { return other == gone }
+	if l.booked = slices.DeleteFunc(l.booked, isGone); gone.held {
+		gone.held, l.held = false, slices.DeleteFunc(l.held, isGone)
+	}
+	for len(l.held) > 0 && len(l.booked) < *e.policy.BookedPerUser {
+		next := l.held[0]
+		next.held, l.held, l.booked = false, l.held[1:], append(l.booked, next)
+		e.stale.Insert(next)
+	}
+	if len(l.booked) == 0 {
+		delete(e.lines, gone.lineKey)
+	}
+}
