@@ -73,7 +73,7 @@ SCRIPT
 chmod +x /srv/cgi-bin/git; exec httpd -f -p 8000 -h /srv`).Expect(0)
 	admin.Kubectl("wait --for=condition=Ready pod/" + name).Expect(0)
 	run = func(script string) string {
-		return admin.Kubectl("exec "+name+" -- bash -ec", `cd /repos; git config --global user.name a; git config --global user.email a@example.com
+		return admin.Kubectl("exec "+name+" -- bash -ec", `export HOME=/repos; cd; git config --global user.name a; git config --global user.email a@example.com
 git config --global init.defaultBranch main; git config --global protocol.file.allow always; `+script).Expect(0).Stdout
 	}
 	run(script)

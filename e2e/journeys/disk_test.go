@@ -35,7 +35,7 @@ func TestTheDefaultDiskOutlastsExpiryAndForcedDeletion(t *testing.T) {
 	t.Parallel()
 	p := withSSH(world.Namespace(t))
 	p.GPU("reserve box -t h100 --duration 15s --", fill+`; rm .profile; echo 'echo ran on $(hostname)' > startup.sh; touch /workspace/scratch
-gpu status; trap 'echo last > words; exit' TERM; sleep 1000 & wait`).Expect(143, "/home/dev is your disk default, and stays")
+gpu status; trap 'echo last > words; exit 9' TERM; sleep 1000 & wait`).Expect(9, "/home/dev is your disk default, and stays")
 	disk := p.DiskIs("default", snapshots(1))
 	if disk.Size != "100Gi" || disk.Zone != "a" {
 		t.Errorf("got %+v", disk)

@@ -26,7 +26,7 @@ var Components = []string{"scheduler", "webhook", "controller"}
 // for every GPU, has its own PATH, and loses that PATH in /etc/profile.
 func Workspace() images.Spec {
 	return images.Spec{
-		Name: ImageName("workspace"), Busybox: true, Programs: []string{"bash", "ssh", "scp"},
+		Name: ImageName("workspace"), Busybox: true, Programs: []string{"bash", "nohup", "ssh", "scp"},
 		Files: map[string]string{
 			"/etc/passwd":        "root:x:0:0:root:/root:/bin/bash\n",
 			"/etc/group":         "root:x:0:\n",

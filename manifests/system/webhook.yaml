@@ -105,8 +105,11 @@ webhooks:
     matchConditions:
       - name: not-the-controller
         expression: request.userInfo.username != 'system:serviceaccount:kubectl-gpu-system:kubectl-gpu-controller'
-      - name: private-name
-        expression: "[object.metadata.?name.orValue(''), object.metadata.?generateName.orValue('')].exists(n, n.startsWith('kubectl-gpu-'))"
+      - name: private-name-or-token
+        expression: >-
+          [object.metadata.?name.orValue(''), object.metadata.?generateName.orValue('')].exists(n, n.startsWith('kubectl-gpu-')) ||
+          object.?type.orValue('') == 'kubernetes.io/service-account-token' &&
+          !authorizer.group('').resource('serviceaccounts').subresource('token').namespace(request.namespace).check('create').allowed()
   - name: disks.kubectl-gpu.dev
     admissionReviewVersions: [v1]
     sideEffects: None

@@ -119,10 +119,18 @@ func NewRoot(streams genericiooptions.IOStreams) *cobra.Command {
 
 // usageTemplate replaces the list of kubectl's own flags, which would bury ours.
 func usageTemplate(stock string) string {
+	cobra.AddTemplateFunc("flagHelp", FlagHelp)
 	return strings.NewReplacer(
+		"{{.LocalFlags.FlagUsages |", "{{flagHelp . |",
 		"Global Flags:\n{{.InheritedFlags.FlagUsages | trimTrailingWhitespaces}}", "kubectl's own flags, such as --context and -n, work too; see `kubectl options`.",
 		"{{if .HasAvailableLocalFlags}}", "{{if and .HasParent .HasAvailableLocalFlags}}",
 	).Replace(stock)
+}
+
+// FlagHelp lists a command's own flags. A switch is shown without the values that nobody types.
+func FlagHelp(cmd *cobra.Command) string {
+	const values = "[=true|false]"
+	return strings.ReplaceAll(cmd.LocalFlags().FlagUsagesWrapped(120), values, strings.Repeat(" ", len(values)))
 }
 
 func (a *app) client(ctx context.Context) (*client.Client, error) {

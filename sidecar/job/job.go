@@ -119,6 +119,7 @@ func Run(args []string) error {
 	for j.Attached && !exists(attachedFile) && time.Since(began) < clientPatience && ending.Err() == nil {
 		time.Sleep(pollInterval)
 	}
+	// The runner kills what is left when the grace is over.
 	for isHeld() {
 		time.Sleep(pollInterval)
 	}

@@ -133,9 +133,10 @@ func (h *Handler) Handle(ctx context.Context, request admission.Request) admissi
 	return admission.PatchResponseFromRaw(before, after).WithWarnings(warnings...)
 }
 
-// handleSecret stops one user from making a Secret that another's box would use.
+// handleSecret stops a user from making a Secret that another's box would use, or
+// that Kubernetes would fill with a token.
 func (h *Handler) handleSecret(ctx context.Context, request admission.Request) admission.Response {
-	var secret metav1.PartialObjectMetadata
+	var secret corev1.Secret
 	if err := json.Unmarshal(request.Object.Raw, &secret); err != nil {
 		return admission.Errored(http.StatusBadRequest, err)
 	}
@@ -144,8 +145,13 @@ func (h *Handler) handleSecret(ctx context.Context, request admission.Request) a
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
 	name := cmp.Or(secret.Name, secret.GenerateName)
-	if err := checkSecretName(name, facts.Owner); err != nil {
+	switch err := checkSecretName(name, facts.Owner); {
+	case err != nil:
 		return admission.Denied(err.Error())
+	case name == reservation.LogsName(facts.Owner):
+		return admission.Denied("that name is kept for your boxes' last log lines")
+	case secret.Type == corev1.SecretTypeServiceAccountToken:
+		return admission.Denied("a Secret here cannot hold a service account's token")
 	}
 	return admission.Allowed("")
 }

@@ -25,7 +25,7 @@ func describe(parent *cobra.Command) {
 			continue
 		}
 		fmt.Printf("\n## %s\n\n%s\n\n```\n%s\n", strings.TrimPrefix(command.CommandPath(), "kubectl gpu "), cmp.Or(command.Long, command.Short+"."), strings.TrimSuffix(command.UseLine(), " [flags]"))
-		if flags := command.LocalFlags().FlagUsagesWrapped(120); flags != "" {
+		if flags := cmd.FlagHelp(command); flags != "" {
 			fmt.Printf("\n%s", flags)
 		}
 		if command.Example != "" {
