@@ -1,5 +1,3 @@
-REPOSITORY ?= https://github.com/kubectl-gpu/kubectl-gpu
-REGISTRY ?= localhost/kubectl-gpu
 VERSION ?= $(shell git describe --tags 2>/dev/null || echo dev)
 BENCH ?= .
 BINDIR ?= $(or $(shell go env GOBIN),$(shell go env GOPATH)/bin)

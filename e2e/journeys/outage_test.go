@@ -67,7 +67,8 @@ func TestTheStandbysTakeOverAndExportMetrics(t *testing.T) {
 	scrape := func(pod string) string {
 		return admin.Kubectl("get --raw /api/v1/namespaces/kubectl-gpu-system/pods/" + pod + ":8080/proxy/metrics").Expect(0).Stdout
 	}
-	exported := scrape(leader(admin, "controller"))
+	// The first scrape is what starts a new type's counters.
+	exported := scrape(leader(admin, "controller")) + scrape(leader(admin, "controller"))
 	for _, pod := range strings.Fields(admin.Kubectl("get pods -l app.kubernetes.io/component=webhook -o jsonpath={.items[*].metadata.name}").Expect(0).Stdout) {
 		exported += scrape(pod)
 	}

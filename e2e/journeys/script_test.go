@@ -2,8 +2,10 @@ package journeys
 
 import (
 	"errors"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -40,7 +42,8 @@ func TestScripts(t *testing.T) {
 			testscript.Run(t, testscript.Params{
 				Files: []string{file},
 				Setup: func(env *testscript.Env) error {
-					env.Vars = append(u.Env[:len(u.Env):len(u.Env)], "WORK="+env.WorkDir, "NAMESPACE="+u.Namespace, "PWD="+env.WorkDir)
+					// A script's log prints these, so this machine's own are left out.
+					env.Vars = append(slices.Clone(u.Env[len(os.Environ()):]), "WORK="+env.WorkDir, "NAMESPACE="+u.Namespace, "PWD="+env.WorkDir)
 					return nil
 				},
 				Cmds: map[string]func(*testscript.TestScript, bool, []string){

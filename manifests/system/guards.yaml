@@ -42,10 +42,10 @@ spec:
         variables.labelsAfter.filter(k, !(k in variables.labelsBefore))
     - {name: owner, expression: "variables.before[?'kubectl-gpu.dev/owner'].orValue('')"}
     # Whoever can evict a pod can already end it, so that is what makes an admin.
-    # Kubernetes' own clean-up counts too.
+    # Kubernetes' own clean-up and preemption count too.
     - name: isAdmin
       expression: >-
-        variables.login == 'system:kube-controller-manager' ||
+        variables.login in ['system:kube-controller-manager', 'system:kube-scheduler'] ||
         request.userInfo.groups.exists(g, g in ['system:nodes', 'system:serviceaccounts:kube-system']) ||
         authorizer.group('').resource('pods').subresource('eviction').namespace(request.namespace).check('create').allowed()
     - name: onlyMetadata
