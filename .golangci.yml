@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [bench, soak]
+  build-tags: [bench]
 linters:
   default: standard
   enable:

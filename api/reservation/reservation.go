@@ -167,7 +167,7 @@ func (l *Live) Options() v1alpha1.Options {
 	return options
 }
 
-// JobCommand, and then a keys.Job, is the command of a pod that `submit` makes.
+// JobCommand is the command of a pod that `submit` makes. A keys.Job follows it.
 var JobCommand = []string{keys.BoxBinary, "job"}
 
 // LogsName returns the name of the Secret that keeps the ends of a user's logs,

@@ -24,7 +24,7 @@ func folder(t *testing.T, files fstest.MapFS) string {
 
 func contents(dir string) map[string]string {
 	found := map[string]string{}
-	_ = fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, _ error) error {
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(path string, _ fs.DirEntry, _ error) error {
 		if target, err := os.Readlink(filepath.Join(dir, path)); err == nil {
 			found[path] = "-> " + target
 		} else if data, err := os.ReadFile(filepath.Join(dir, path)); err == nil {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// AnyType, as a key of a Quota's maps, stands for all types.
+// AnyType stands for all types, as a key of a Quota's maps.
 const AnyType = "*"
 
 // Quota limits some users. A user has the first that names them, and also every

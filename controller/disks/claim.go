@@ -23,6 +23,13 @@ import (
 // adminPause is how often a disk that waits for an admin is looked at.
 const adminPause = 15 * time.Second
 
+// waitForAdmin says why the disk cannot be made, which is no fault of this pass.
+func (p *pass) waitForAdmin(format string, args ...any) error {
+	p.disk.Status.Message = "cannot be made: " + fmt.Sprintf(format, args...)
+	p.lookAgain(adminPause)
+	return nil
+}
+
 func (p *pass) hasVolume() bool {
 	return p.claim != nil && p.claim.DeletionTimestamp == nil && p.claim.Status.Phase == corev1.ClaimBound
 }
@@ -58,11 +65,6 @@ func (p *pass) copySource(ctx context.Context) error {
 	if source == nil || status.HasData || p.claim != nil {
 		return nil
 	}
-	wait := func(format string, args ...any) error {
-		status.Message = "cannot be made: " + fmt.Sprintf(format, args...)
-		p.lookAgain(adminPause)
-		return nil
-	}
 	claim, base := cmp.Or(source.Claim, source.Disk), source.Snapshot
 	if claim != "" && p.snapshots.find(p.snapshotName("source")) == nil {
 		var original v1alpha1.Disk
@@ -78,7 +80,7 @@ func (p *pass) copySource(ctx context.Context) error {
 			return nil
 		case pvc.Status.Phase == corev1.ClaimBound:
 		case original.Name == "":
-			return wait("there is no bound claim %s", claim)
+			return p.waitForAdmin("there is no bound claim %s", claim)
 		case original.Status.Base == "":
 			status.HasData = true // The original has never been used, so this begins empty too.
 			return p.save(ctx)
@@ -87,7 +89,7 @@ func (p *pass) copySource(ctx context.Context) error {
 		}
 	}
 	if p.snapshots.unavailable {
-		return wait(noSnapshotAPI)
+		return p.waitForAdmin(noSnapshotAPI)
 	}
 	if claim != "" {
 		// The snapshot is this disk's own, so the original's retention cannot touch it.
@@ -133,9 +135,7 @@ func (p *pass) ensureClaim(ctx context.Context) error {
 	}
 	class, err := reservation.StorageClass(p.policy, classes.Items)
 	if err != nil {
-		status.Message = "cannot be made: " + err.Error()
-		p.lookAgain(adminPause)
-		return nil
+		return p.waitForAdmin("%v", err)
 	}
 	if status.BaseZone != "" {
 		// Naming a node has the volume made now, in that node's zone.
@@ -149,9 +149,7 @@ func (p *pass) ensureClaim(ctx context.Context) error {
 	// This is what has Kubernetes itself allow one holder at a time.
 	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}
 	if err := p.Client.Create(ctx, claim); apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
-		status.Message = "cannot be made: " + err.Error()
-		p.lookAgain(adminPause)
-		return nil
+		return p.waitForAdmin("%v", err)
 	} else if err != nil {
 		return err
 	}
@@ -164,8 +162,7 @@ func (p *pass) readBase(ctx context.Context) (size resource.Quantity, ready bool
 	status, base := &p.disk.Status, &snapshotv1.VolumeSnapshot{}
 	switch err := p.API.Get(ctx, client.ObjectKey{Namespace: p.disk.Namespace, Name: status.Base}, base); {
 	case isUnavailable(err):
-		status.Message = "cannot be made: there is no snapshot " + status.Base
-		p.lookAgain(adminPause)
+		return size, false, p.waitForAdmin("there is no snapshot %s", status.Base)
 	case err != nil:
 		return size, false, err
 	case !isReady(base):

@@ -2,6 +2,7 @@ package apitest
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -11,14 +12,17 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	. "github.com/kubectl-gpu/kubectl-gpu/e2e/harness"
+	plugin "github.com/kubectl-gpu/kubectl-gpu/plugin/client"
 )
 
 var (
@@ -32,10 +36,10 @@ var (
 func (tm *team) watchUse(ctx context.Context) {
 	config, err := world.Config("admin")
 	Check(tm.T, err)
-	overfull := func(pods []corev1.Pod) string {
+	overfull := func(pods []*corev1.Pod) string {
 		used := map[string]int64{}
-		for i, pod := range pods {
-			if pod.Spec.NodeName != "" && !reservation.Stopped(&pods[i]) {
+		for _, pod := range pods {
+			if pod.Spec.NodeName != "" && !reservation.Stopped(pod) {
 				if used[pod.Spec.NodeName] += pod.Spec.Containers[0].Resources.Limits.Name("nvidia.com/gpu", "").Value(); used[pod.Spec.NodeName] > 8 {
 					return pod.Spec.NodeName
 				}
@@ -45,13 +49,21 @@ func (tm *team) watchUse(ctx context.Context) {
 	}
 	informer := cache.NewSharedInformer(cache.NewListWatchFromClient(kubernetes.NewForConfigOrDie(config).CoreV1().RESTClient(), "pods", tm.Namespace, fields.Everything()), &corev1.Pod{}, 0)
 	_, err = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, _ any) {
-		var seen corev1.PodList
+		var seen []*corev1.Pod
 		for _, object := range informer.GetStore().List() {
 			pod, _ := object.(*corev1.Pod)
-			seen.Items = append(seen.Items, *pod)
+			seen = append(seen, pod)
 		}
-		if overfull(seen.Items) != "" && world.Admin.List(ctx, &seen, client.InNamespace(tm.Namespace)) == nil && overfull(seen.Items) != "" {
-			tm.T.Errorf("GPUs of %s were given twice", overfull(seen.Items))
+		var list corev1.PodList
+		if overfull(seen) == "" || world.Admin.List(ctx, &list, client.InNamespace(tm.Namespace)) != nil {
+			return
+		}
+		seen = nil
+		for i := range list.Items {
+			seen = append(seen, &list.Items[i])
+		}
+		if node := overfull(seen); node != "" {
+			tm.T.Errorf("GPUs of %s were given twice", node)
 		}
 	}})
 	Check(tm.T, err)
@@ -68,11 +80,40 @@ func killInTurn(ctx context.Context, t *testing.T, random *rand.Rand) (outages [
 		for _, i := range random.Perm(len(names)) {
 			time.Sleep(time.Duration(500+random.IntN(2500)) * time.Millisecond)
 			began := time.Now()
+			if names[i] == "kube-apiserver" {
+				// kwok would retry old writes, and take pods that have stopped back to Running.
+				Check(t, world.Programs().Kill(t.Context(), "kwok"))
+			}
 			stop(t, names[i])()
+			Check(t, world.Programs().Start("kwok"))
 			outages = append(outages, outage{began, time.Now()})
 		}
 	}
 	return outages
+}
+
+// seeThrough makes a reservation once, however often that must be tried, and
+// waits for its end. It reports whether the request met no error.
+func seeThrough(ctx context.Context, user *plugin.Client, r plugin.Request, cancels bool, after time.Duration) (smooth bool) {
+	_, err := user.Reserve(ctx, r)
+	for smooth = err == nil; err != nil && ctx.Err() == nil; {
+		time.Sleep(time.Second)
+		// A request whose answer was lost may have been made.
+		if _, err = user.Find(ctx, r.Name); errors.Is(err, plugin.ErrNoSuchBox) {
+			_, err = user.Reserve(ctx, r)
+		}
+	}
+	for time.Sleep(after); ctx.Err() == nil; time.Sleep(time.Second) {
+		pods, err := user.Pods().List(ctx, metav1.ListOptions{LabelSelector: keys.Reservation + "=" + r.Name})
+		if err != nil {
+			continue
+		}
+		live := reservation.Group(pods.Items)
+		if len(live) == 0 || live[0].State.Final() || cancels && user.Cancel(ctx, &plugin.Box{Reservation: live[0].Reservation, Live: live[0]}, "") == nil {
+			break
+		}
+	}
+	return smooth
 }
 
 func TestFaults(t *testing.T) {
@@ -84,6 +125,7 @@ func TestFaults(t *testing.T) {
 	Check(t, err)
 	user.Namespace = tm.Namespace
 
+	var interrupted sync.Map
 	requesting, done := context.WithCancel(t.Context())
 	go func() {
 		defer done()
@@ -97,20 +139,8 @@ func TestFaults(t *testing.T) {
 			slots <- struct{}{}
 			all.Go(func() {
 				defer func() { <-slots }()
-				for t.Context().Err() == nil {
-					// A request whose answer was lost may have been made.
-					if _, err := user.Find(t.Context(), "user1/"+r.Name); err == nil {
-						break
-					}
-					if _, err := user.Reserve(t.Context(), r); err == nil {
-						break
-					}
-					time.Sleep(500 * time.Millisecond)
-				}
-				for time.Sleep(cancelAfter); t.Context().Err() == nil; time.Sleep(time.Second) {
-					if box, err := user.Find(t.Context(), r.Name); err == nil && (box.State.Final() || i%2 == 0 && user.Cancel(t.Context(), box, "") == nil) {
-						return
-					}
+				if !seeThrough(t.Context(), user, r, i%2 == 0, cancelAfter) {
+					interrupted.Store(r.Name, true)
 				}
 			})
 		}
@@ -135,7 +165,8 @@ func TestFaults(t *testing.T) {
 	for _, record := range records.Items {
 		r := record.Reservation
 		recorded[r.Name]++
-		if r.State == v1alpha1.Failed || r.State == v1alpha1.Expired && len(r.Nodes) != (r.GPUs+7)/8 {
+		// A request whose Secret could not be made fails, and its user was told.
+		if _, told := interrupted.Load(r.Name); r.State == v1alpha1.Failed && !told || r.State == v1alpha1.Expired && len(r.Nodes) != (r.GPUs+7)/8 {
 			t.Errorf("%s with %d GPUs ended %s on %v: %s", r.Name, r.GPUs, r.State, r.Nodes, r.Reason)
 		}
 		if r.StartedAt == nil || !r.PromiseMissed() {

@@ -94,7 +94,7 @@ func TestEveryGuardBesideWhatItAllows(t *testing.T) {
 			create(user2, "apiVersion: v1\nkind: Secret\nmetadata: {name: token, annotations: {kubernetes.io/service-account.name: strong}}\ntype: kubernetes.io/service-account-token"),
 			"service account", attempt{user2, "create secret generic token", ""},
 		},
-		"relabel a disk": {attempt{user2, "label disk " + disk + " " + keys.UserLabel("user2") + "=owner", ""}, "only its owner", attempt{user1, "annotate disk " + disk + " note=a", ""}},
+		"relabel a disk":      {attempt{user2, "label disk " + disk + " " + keys.UserLabel("user2") + "=owner", ""}, "only its owner", attempt{user1, "annotate disk " + disk + " note=a", ""}},
 		"take the logs' name": {attempt{user1, "create secret generic " + reservation.LogsName("user1"), ""}, "kept for", attempt{user1, "create secret generic mine", ""}},
 	}
 	ownerOnly := func(name, line, input, because string) {

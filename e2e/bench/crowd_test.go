@@ -52,7 +52,9 @@ func BenchmarkCrowd(b *testing.B) {
 		alone[line] = sample(u, line, 20)
 	}
 
-	inParallel(b, 0, live/8, func(i int) error { return w.Admin.Create(b.Context(), sandbox.H100(fmt.Sprint("more-", i), "a").Object()) })
+	inParallel(b, 0, live/8, func(i int) error {
+		return w.Admin.Create(b.Context(), sandbox.H100(fmt.Sprint("more-", i), "a").Object())
+	})
 	other, err := w.Client(b.Context(), "user2")
 	Check(b, err)
 	other.Namespace = u.Namespace

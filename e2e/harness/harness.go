@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,7 +37,9 @@ type World struct {
 
 // Start brings up a sandbox that stops with this process.
 func (w *World) Start(ctx context.Context, name string) (err error) {
-	ctrl.SetLogger(klog.Background())
+	// Tests report their own errors, and cause many on purpose.
+	klog.SetLogger(logr.Discard())
+	ctrl.SetLogger(logr.Discard())
 	if w.Checkout, err = sandbox.FindCheckout(); err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ import (
 // Driver is the stand-in's name.
 const Driver = "disks.sandbox.test"
 
-// HoldAnnotation, on a namespace, keeps its snapshots from becoming ready.
+// HoldAnnotation on a namespace keeps its snapshots from becoming ready.
 const HoldAnnotation = "sandbox/hold-snapshots"
 
 // cloud does the work of a driver's controller and its sidecars.

@@ -171,15 +171,13 @@ func (e *Engine) step(ctx context.Context) time.Time {
 		e.watchLaunch(entry)
 	}
 	e.syncEntries()
-	improving := false
+	improving := true
 	if e.advance(); len(e.pending) == 0 {
 		// Starts and promises come first. This runs on the next step, at once.
 		before := e.plan.Steps()
 		improving = e.plan.Improve(e.instant())
 		changed = changed || e.plan.Steps() != before
 		e.advance()
-	} else {
-		improving = true
 	}
 	if changed {
 		e.checkpoint.stale, e.status.stale = true, true

@@ -77,10 +77,10 @@ func startJupyter() (keys.JupyterServer, error) {
 	go func() { exited <- cmd.Wait() }()
 	for timeout := time.After(jupyterPatience); !listening(server.Port); {
 		select {
-		case <-exited:
+		case err := <-exited:
 			text, _ := os.ReadFile(output.Name())
 			lines := keys.Lines(string(text))
-			return server, fmt.Errorf("JupyterLab stopped as it started:\n%s", strings.Join(lines[max(len(lines)-10, 0):], "\n"))
+			return server, errors.Join(fmt.Errorf("JupyterLab stopped as it started:\n%s", strings.Join(lines[max(len(lines)-10, 0):], "\n")), err)
 		case <-timeout:
 			return server, errors.Join(fmt.Errorf("JupyterLab did not start within %s; see %s", jupyterPatience, output.Name()), cmd.Process.Kill())
 		case <-time.After(50 * time.Millisecond):

@@ -33,7 +33,7 @@ func Hold([]string) error {
 		return err
 	}
 	if _, err := os.Stdin.Read(make([]byte, 1)); err != nil {
-		return nil //nolint:nilerr // The plugin has let go.
+		return nil // The plugin has let go.
 	}
 	err = os.WriteFile(uploadedFile, nil, 0o600)
 	_, _ = io.Copy(io.Discard, os.Stdin)

@@ -168,11 +168,13 @@ func (j *job) lead(ending context.Context, log io.Writer, spec string) Status {
 		})
 	}
 	ranks.Wait()
-	fail(Status(0))
 	// The other ranks' homes are temporary, so what they wrote comes to the disk.
 	for rank, member := range members[1:] {
-		report(log, member.collect(filepath.Join(j.work(), "rank-"+strconv.Itoa(rank+1))))
+		if status := report(log, member.collect(filepath.Join(j.work(), "rank-"+strconv.Itoa(rank+1)))); status != 0 {
+			fail(status)
+		}
 	}
+	fail(Status(0))
 	return statusOf(context.Cause(failed))
 }
 

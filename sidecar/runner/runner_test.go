@@ -32,9 +32,9 @@ func TestFindAccount(t *testing.T) {
 
 func TestWarningsFollowTheEnd(t *testing.T) {
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	for left, want := range map[time.Duration]time.Duration{60: 30, 30: 15, 20: 5, 5: 5, 1: 1} {
-		info := &podinfo.Info{ExpiresAt: now.Add(left * time.Minute), Terms: keys.Terms{Warnings: []keys.Seconds{300, 1800, 900}}}
-		if got := nextAlarm(info, now).Sub(now); got != want*time.Minute {
+	for left, want := range map[int]int{60: 30, 30: 15, 20: 5, 5: 5, 1: 1} {
+		info := &podinfo.Info{ExpiresAt: now.Add(time.Duration(left) * time.Minute), Terms: keys.Terms{Warnings: []keys.Seconds{300, 1800, 900}}}
+		if got := nextAlarm(info, now).Sub(now); got != time.Duration(want)*time.Minute {
 			t.Errorf("with %d minutes left the next alarm is in %v, want %d minutes", left, got, want)
 		}
 	}
