@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [bench]
+  build-tags: [bench, soak]
 linters:
   default: standard
   enable:
@@ -54,6 +54,7 @@ linters:
             - {pkg: github.com/kubectl-gpu/kubectl-gpu, desc: see the table in docs/architecture.md}
             - {pkg: k8s.io/kubernetes, desc: the plugin must stay small and installable}
             - {pkg: sigs.k8s.io/controller-runtime, desc: the plugin must start fast}
+            - {pkg: github.com/aws, desc: the plugin must stay small}
           allow:
             - github.com/kubectl-gpu/kubectl-gpu/api
             - github.com/kubectl-gpu/kubectl-gpu/plugin
@@ -67,6 +68,9 @@ linters:
         planner:
           files: ["${config-path}/scheduler/planner/*", "!$test"]
           allow: [cmp, maps, math, slices]
+        slicer:
+          files: ["${config-path}/scheduler/slicer/*", "!$test"]
+          allow: [cmp, maps, slices, github.com/kubectl-gpu/kubectl-gpu/api/mig, github.com/kubectl-gpu/kubectl-gpu/scheduler/planner]
         webhook:
           files: ["${config-path}/webhook/**"]
           list-mode: lax

@@ -1,15 +1,18 @@
 // Command controller discovers GPU types, makes each reservation's companions,
-// ends what overstays, and keeps the records, disks and git cache.
+// ends what overstays, keeps the records and disks, and looks after the nodes.
+// With the arguments "builder BUILDCTL" it serves --dockerfile builds instead.
 package main
 
 import (
 	"errors"
 	"flag"
+	"os"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -18,23 +21,31 @@ import (
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/serve"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/aws"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/boxes"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/builder"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/companions"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/discovery"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/disks"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/gitcache"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/holds"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/idle"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/lifecycle"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/metrics"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/notices"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/prepull"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/reslice"
 )
 
 func main() {
-	elect := flag.Bool("leader-elect", true, "run only while holding the lease")
-	sidecarImage := flag.String("sidecar-image", "", "image of the sidecar, whose program refreshes the git cache")
+	if len(os.Args) == 3 && os.Args[1] == "builder" {
+		klog.Fatal(builder.Main(os.Args[2]))
+	}
+	sidecarImage := flag.String("sidecar-image", "", "image of the sidecar, whose program refreshes the git cache and pulls images")
 	serve.Main(func() ctrl.Options {
 		ours, _ := labels.Parse(keys.Lead) // A constant that parses.
 		return ctrl.Options{
-			LeaderElection: *elect, LeaderElectionID: keys.ControllerName,
+			LeaderElection: true, LeaderElectionID: keys.ControllerName,
 			LeaderElectionNamespace: keys.SystemNamespace, LeaderElectionReleaseOnCancel: true,
 			Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
 				&rbacv1.Role{}: {Label: ours}, &rbacv1.RoleBinding{}: {Label: ours}, &corev1.Service{}: {Label: ours},
@@ -43,16 +54,23 @@ func main() {
 	}, func(manager ctrl.Manager) error {
 		c, now := manager.GetClient(), clock.RealClock{}
 		core, err := kubernetes.NewForConfigAndClient(manager.GetConfig(), manager.GetHTTPClient())
+		api, events := manager.GetAPIReader(), manager.GetEventRecorder(keys.ControllerName)
+		types := &discovery.Controller{Client: c, API: api, Clock: now}
 		return errors.Join(err,
 			manager.AddReadyzCheck("ping", healthz.Ping),
 			boxes.Index(manager),
 			metrics.Setup(manager),
-			(&discovery.Controller{Client: c, API: manager.GetAPIReader(), Clock: now}).Setup(manager),
+			types.Setup(manager),
 			(&companions.Controller{Client: c}).Setup(manager),
-			(&lifecycle.Controller{Core: core, Events: manager.GetEventRecorder(keys.ControllerName), Client: c, API: manager.GetAPIReader(), Clock: now}).Setup(manager),
-			(&disks.Controller{Client: c, API: manager.GetAPIReader(), Clock: now}).Setup(manager),
+			(&lifecycle.Controller{Core: core, Events: events, Client: c, API: api, Clock: now}).Setup(manager),
+			(&disks.Controller{Client: c, API: api, Clock: now}).Setup(manager),
 			(&gitcache.Controller{Client: c, Clock: now, SidecarImage: *sidecarImage}).Setup(manager),
 			(&holds.Controller{Client: c}).Setup(manager),
+			(&aws.Controller{Client: c, Events: events, Described: types.Describe}).Setup(manager),
+			(&reslice.Controller{Client: c, API: api, Events: events, Clock: now}).Setup(manager),
+			(&notices.Controller{Client: c, Clock: now}).Setup(manager),
+			(&idle.Controller{Client: c, Core: core, Events: events, Clock: now}).Setup(manager),
+			(&prepull.Controller{Client: c, Clock: now, SidecarImage: *sidecarImage}).Setup(manager),
 		)
 	})
 }

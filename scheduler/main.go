@@ -43,7 +43,7 @@ func main() {
 		if err != nil {
 			return err
 		}
-		custom, err := customClient(config)
+		custom, err := clientset.NewForConfig(config)
 		if err != nil {
 			return err
 		}
@@ -74,7 +74,7 @@ func schedule(ctx context.Context, cmd *cobra.Command, opts *options.Options) er
 		// Informers that start before the election would let a standby plan.
 		return errors.New("the configuration must enable the plugin " + gate.Name + " and set delayCacheUntilActive")
 	}
-	if config.Custom, err = customClient(completed.KubeConfig); err != nil {
+	if config.Custom, err = clientset.NewForConfig(completed.KubeConfig); err != nil {
 		return err
 	}
 	config.Core, config.Informers, config.Clock = completed.Client, completed.InformerFactory, clock.RealClock{}
@@ -113,12 +113,4 @@ func emulateServer(cmd *cobra.Command) error {
 // restConfig uses $KUBECONFIG, or else the pod's service account.
 func restConfig() (*rest.Config, error) {
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()
-}
-
-func customClient(config *rest.Config) (*clientset.Clientset, error) {
-	httpClient, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return nil, err
-	}
-	return clientset.New(config, httpClient)
 }

@@ -46,6 +46,15 @@ func New(config *rest.Config, httpClient *http.Client) (*Clientset, error) {
 	return c, nil
 }
 
+// NewForConfig returns a Clientset with connections of its own.
+func NewForConfig(config *rest.Config) (*Clientset, error) {
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	return New(config, httpClient)
+}
+
 // Records returns the client for one namespace's records.
 func (c *Clientset) Records(namespace string) *gentype.ClientWithList[*v1alpha1.ReservationRecord, *v1alpha1.ReservationRecordList] {
 	return gentype.NewClientWithList("reservationrecords", c.rest, c.params, namespace,

@@ -13,15 +13,15 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/api/mig"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
 
 // Extended resources.
 const (
-	NVIDIAGPU corev1.ResourceName = "nvidia.com/gpu"
+	NVIDIAGPU corev1.ResourceName = mig.WholeResource
 	AMDGPU    corev1.ResourceName = "amd.com/gpu"
 	EFA       corev1.ResourceName = "vpc.amazonaws.com/efa"
-	migPrefix                     = "nvidia.com/mig-"
 )
 
 // Labels that describe a node's GPUs.
@@ -45,7 +45,7 @@ var profilePattern = regexp.MustCompile(`^([1-7])g\.(\d+)gb`)
 
 // IsDevice reports whether a resource counts GPUs or parts of them.
 func IsDevice(name corev1.ResourceName) bool {
-	return name == AMDGPU || strings.HasPrefix(string(name), string(NVIDIAGPU)) || strings.HasPrefix(string(name), migPrefix)
+	return name == AMDGPU || strings.HasPrefix(string(name), string(NVIDIAGPU)) || strings.HasPrefix(string(name), mig.ResourcePrefix)
 }
 
 // HasGPUs reports whether a node has GPUs, even if its device plugin is down.
@@ -66,7 +66,7 @@ func Classify(node *corev1.Node, name corev1.ResourceName) (class v1alpha1.Class
 		node.Labels["cloud.google.com/gke-gpu-sharing-strategy"] != "" || strings.HasSuffix(string(name), ".shared") {
 		return "", ""
 	}
-	profile, sliced := strings.CutPrefix(string(name), migPrefix)
+	profile, sliced := strings.CutPrefix(string(name), mig.ResourcePrefix)
 	if name == NVIDIAGPU {
 		product := node.Labels[ProductLabel]
 		if strings.HasSuffix(product, "-SHARED") {
@@ -148,14 +148,8 @@ func Tolerations(spec *v1alpha1.GPUTypeSpec) []corev1.Toleration {
 
 // Unusable says why no box should start on node, or returns "".
 func Unusable(node *corev1.Node) string {
-	for _, taint := range node.Spec.Taints {
-		if taint.Key == "karpenter.sh/disrupted" || taint.Key == "ToBeDeletedByClusterAutoscaler" ||
-			taint.Key == "cloud.google.com/impending-node-termination" || strings.HasPrefix(taint.Key, "aws-node-termination-handler/") {
-			return "departing"
-		}
-	}
 	switch {
-	case node.DeletionTimestamp != nil:
+	case IsDeparting(node):
 		return "departing"
 	case node.Spec.Unschedulable:
 		return "cordoned"
@@ -167,10 +161,13 @@ func Unusable(node *corev1.Node) string {
 	return ""
 }
 
+// LayerLabel, and a number from 1, names a node's place in EC2's network.
+const LayerLabel = "topology.k8s.aws/network-node-layer-"
+
 // Topology returns the network domains that node is in, widest first. An entry
 // is empty where the node has no such label.
 func Topology(node *corev1.Node) []string {
-	const layer = "topology.k8s.aws/network-node-layer-"
+	const layer = LayerLabel
 	l := node.Labels
 	return []string{l[layer+"1"], l[layer+"2"], l[layer+"3"], l[layer+"4"], l["nvidia.com/gpu.clique"]}
 }

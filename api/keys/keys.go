@@ -57,6 +57,7 @@ const (
 	Ref        = Prefix + "ref"
 	Jupyter    = Prefix + "jupyter"
 	Profiling  = Prefix + "profiling"
+	Spot       = Prefix + "spot"
 	// SSHKeys holds the owner's public keys, one to a line.
 	SSHKeys = Prefix + "ssh-keys"
 	// Guests holds Kubernetes user names, one to a line.
@@ -96,6 +97,28 @@ const (
 	// Warm tells a box that its volume has just been made from a snapshot.
 	Warm         = Prefix + "warm"
 	ExtendAnswer = Prefix + "extend-answer"
+	// NodeNotice holds warnings about a reservation's nodes, one to a line.
+	NodeNotice = Prefix + "node-notice"
+	// IdleKey holds Idleness.
+	IdleKey = Prefix + "idle"
+)
+
+// Annotations on nodes.
+const (
+	// NodeEnd is the RFC 3339 time by which a node's boxes must be gone.
+	NodeEnd = Prefix + "ends-at"
+	// Reslicing holds the last change of MIG layout.
+	Reslicing = Prefix + "reslicing"
+	// Pinned lists the autoscalers' annotations that were added to keep a node for a promise.
+	Pinned = Prefix + "pinned"
+)
+
+// Where --dockerfile builds run.
+const (
+	BuildNamespace = "kubectl-gpu-build"
+	BuilderPod     = "builder-0"
+	// BuilderPort listens on loopback, so only a port-forward reaches it.
+	BuilderPort = 22024
 )
 
 // Names in the cluster.
@@ -105,6 +128,10 @@ const (
 	SystemNamespace  = "kubectl-gpu-system"
 	SchedulerLease   = "kubectl-gpu-scheduler"
 	DefaultNamespace = "gpu-boxes"
+	// VersionConfig is the ConfigMap that says which release is installed.
+	VersionConfig = "kubectl-gpu-version"
+	// MIGConfig is our own ConfigMap for mig-manager, since the GPU Operator reverts edits to its default one.
+	MIGConfig = "kubectl-gpu-mig"
 	// HeldTaint keeps other pods off a node that a promise needs.
 	HeldTaint = Prefix + "held"
 )

@@ -46,6 +46,8 @@ type Terms struct {
 	UID       int  `json:"uid,omitempty"`
 	Jupyter   bool `json:"jupyter,omitempty"`
 	Profiling bool `json:"profiling,omitempty"`
+	// Spot lets it use nodes that the cloud can take back.
+	Spot bool `json:"spot,omitempty"`
 }
 
 // Seconds is a duration that reads as a whole number of seconds in JSON.

@@ -84,5 +84,8 @@ func oomKills(pod *corev1.Pod) (all []v1alpha1.OOMKills) {
 
 // EventTime returns when an event last happened.
 func EventTime(event corev1.Event) time.Time {
+	if event.Series != nil {
+		return event.Series.LastObservedTime.Time
+	}
 	return cmp.Or(event.LastTimestamp.Time, event.EventTime.Time)
 }

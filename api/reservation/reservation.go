@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
@@ -113,7 +114,13 @@ func From(pods []*corev1.Pod) (*Live, error) {
 	} else {
 		l.GPUs = terms.Count
 	}
-	l.State, l.Reason = l.state()
+	idle := keys.ParseIdleness(first.Annotations[keys.IdleKey])
+	if l.EarlierIdleSeconds = int(idle.Earlier); !idle.Since.IsZero() {
+		l.IdleSince = &metav1.Time{Time: idle.Since}
+	}
+	if l.State, l.Reason = l.state(); !l.State.Final() {
+		l.Notices = keys.Notices(first.Annotations)
+	}
 	return l, nil
 }
 
@@ -148,6 +155,7 @@ func (l *Live) Options() v1alpha1.Options {
 		Seconds:   int64(l.Terms.Duration),
 		Jupyter:   l.Terms.Jupyter,
 		Profiling: l.Terms.Profiling,
+		Spot:      l.Terms.Spot,
 		Job:       slices.Equal(first.Spec.Containers[0].Args[:min(2, len(first.Spec.Containers[0].Args))], JobCommand),
 		Repo:      l.Terms.Repo,
 		Ref:       l.Terms.Ref,
@@ -157,7 +165,7 @@ func (l *Live) Options() v1alpha1.Options {
 		options.Seconds = int64(until.Sub(cmp.Or(l.Terms.At, l.CreatedAt.Time)).Seconds())
 	}
 	if affinity := first.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
-		options.NodeAffinity = affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+		options.NodeAffinity = hardware.WithoutNotSpot(affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	}
 	for _, env := range first.Spec.Containers[0].Env {
 		if env.ValueFrom != nil && env.ValueFrom.SecretKeyRef != nil {

@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"time"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -33,6 +35,23 @@ type GPUPlan struct {
 	// +optional
 	// +listType=atomic
 	Timelines []Timeline `json:"timelines,omitempty"`
+	// Layouts are for the controller to apply. Their nodes are empty, and kept so.
+	// +optional
+	// +listType=atomic
+	Layouts []NodeLayout `json:"layouts,omitempty"`
+}
+
+// LayoutPatience is how long the controller has to begin on a NodeLayout. The
+// scheduler holds the node for twice as long.
+const LayoutPatience = 2 * time.Minute
+
+// NodeLayout asks for a node to be re-sliced.
+type NodeLayout struct {
+	Node string `json:"node"`
+	// Sliced has an entry for each GPU that is cut.
+	// +optional
+	Sliced []map[string]int `json:"sliced,omitempty"`
+	Asked  metav1.Time      `json:"asked"`
 }
 
 // MaxTimelines is the most nodes that a GPUPlan draws.
@@ -53,10 +72,16 @@ type Step struct {
 	Until   int64 `json:"until"`
 	Running int   `json:"running"`
 	Booked  int   `json:"booked"`
+	// Closed is set during maintenance, and after the node's end.
+	// +optional
+	Closed bool `json:"closed,omitempty"`
 }
 
 // Delayed begins the Reason of a booking whose promise cannot be kept.
 const Delayed = "delayed because "
+
+// Awaiting begins the Reason of a booking that has no start until nodes are added or re-sliced.
+const Awaiting = "it waits for "
 
 // Booking is a waiting reservation's place in the plan.
 type Booking struct {
@@ -75,6 +100,9 @@ type Booking struct {
 	// SoonerZone is where it could have started much sooner, if its disk were there.
 	// +optional
 	SoonerZone string `json:"soonerZone,omitempty"`
+	// Needs is how many units it is short of, when it waits for nothing but room.
+	// +optional
+	Needs int `json:"needs,omitempty"`
 }
 
 // ExtensionLimit is how far a box can be extended without breaking a promise.

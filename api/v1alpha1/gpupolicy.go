@@ -118,6 +118,16 @@ type GPUPolicySpec struct {
 
 	Disks  DiskPolicy    `json:"disks,omitzero"`
 	Shared SharedStorage `json:"shared,omitzero"`
+
+	// Maintenance holds the times in which no box is planned on some nodes.
+	// +kubebuilder:validation:MaxItems=200
+	Maintenance []Maintenance `json:"maintenance,omitempty"`
+	// Grow names the types for which an autoscaler adds nodes, each with the most nodes that it can have.
+	Grow   map[string]int `json:"grow,omitempty"`
+	AWS    *AWSPolicy     `json:"aws,omitempty"`
+	MIG    MIGPolicy      `json:"mig,omitzero"`
+	Images ImagePolicy    `json:"images,omitzero"`
+	Idle   *IdlePolicy    `json:"idle,omitempty"`
 }
 
 // WithDefaults returns the spec with every unset field at its default.
@@ -137,7 +147,7 @@ func (s GPUPolicySpec) WithDefaults() GPUPolicySpec {
 	s.PromiseSlackPercent = cmp.Or(s.PromiseSlackPercent, new(25))
 	s.BookedPerUser = cmp.Or(s.BookedPerUser, new(5))
 	s.Protection = cmp.Or(s.Protection, ProtectionNone)
-	s.Disks, s.Shared = s.Disks.withDefaults(), s.Shared.withDefaults()
+	s.Disks, s.Shared, s.MIG = s.Disks.withDefaults(), s.Shared.withDefaults(), s.MIG.withDefaults()
 	if s.Warnings == nil {
 		s.Warnings = []Duration{"30m", "15m", "5m"}
 	}

@@ -112,6 +112,15 @@ type GPUTypeStatus struct {
 	// Unavailable counts unhealthy units, and those on nodes that are not
 	// ready, cordoned, tainted or departing.
 	Unavailable int `json:"unavailable"`
+	// Spot counts the units that only --spot can have. They are not in Free.
+	// +optional
+	Spot int `json:"spot,omitempty"`
+	// OnDemand says how more can come to be, if they can.
+	// +optional
+	OnDemand string `json:"onDemand,omitempty"`
+	// Outages are soonest first.
+	// +optional
+	Outages []Outage `json:"outages,omitempty"`
 	// Queued counts waiting reservations.
 	Queued int `json:"queued"`
 	// MaxSize is the largest request that an empty, healthy cluster could hold.
@@ -121,6 +130,18 @@ type GPUTypeStatus struct {
 	Sizes []SizeWindows `json:"sizes,omitempty"`
 	// UpdatedAt is when these figures last changed.
 	UpdatedAt metav1.Time `json:"updatedAt"`
+}
+
+// Outage is a time in which some of a type's nodes take no boxes.
+type Outage struct {
+	Nodes  int    `json:"nodes"`
+	Reason string `json:"reason"`
+	// Start is unset for one that was not planned.
+	// +optional
+	Start *metav1.Time `json:"start,omitempty"`
+	// End is unset when none is known.
+	// +optional
+	End *metav1.Time `json:"end,omitempty"`
 }
 
 // SizeWindows lists when a request of one size could run.

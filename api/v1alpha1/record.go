@@ -84,6 +84,23 @@ type Reservation struct {
 	ExtendableUntil *metav1.Time `json:"extendableUntil,omitempty"`
 	// +optional
 	EndedAt *metav1.Time `json:"endedAt,omitempty"`
+	// IdleSince is set while nobody uses it, and EarlierIdleSeconds adds up the spells before.
+	// +optional
+	IdleSince *metav1.Time `json:"idleSince,omitempty"`
+	// +optional
+	EarlierIdleSeconds int `json:"earlierIdleSeconds,omitempty"`
+	// Notices warn of what could end it early.
+	// +optional
+	Notices []string `json:"notices,omitempty"`
+}
+
+// Idle returns how long a reservation has been idle in all, up to a time.
+func (r *Reservation) Idle(until time.Time) time.Duration {
+	idle := time.Duration(r.EarlierIdleSeconds) * time.Second
+	if r.IdleSince != nil {
+		idle += max(until.Sub(r.IdleSince.Time), 0)
+	}
+	return idle
 }
 
 // Wait returns how long a reservation that has started was kept waiting.
@@ -107,6 +124,7 @@ type Options struct {
 	Seconds      int64                `json:"seconds,omitempty"`
 	Jupyter      bool                 `json:"jupyter,omitempty"`
 	Profiling    bool                 `json:"profiling,omitempty"`
+	Spot         bool                 `json:"spot,omitempty"`
 	SSHKeys      []string             `json:"sshKeys,omitempty"`
 	NodeAffinity *corev1.NodeSelector `json:"nodeAffinity,omitempty"`
 	// Job is set for a reservation that `submit` made.

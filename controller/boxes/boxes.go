@@ -7,6 +7,7 @@ import (
 	"errors"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -21,8 +22,8 @@ import (
 // Indexes of the pod cache.
 const (
 	byReservation = "reservation"
-	// ByNode holds every pod that is bound, not only boxes.
-	ByNode = "node"
+	// byNode holds every pod that is bound, not only boxes.
+	byNode = "node"
 )
 
 // Workers is how many reservations a reconciler handles at once, so that a slow
@@ -41,7 +42,7 @@ func Index(manager ctrl.Manager) error {
 	}
 	return errors.Join(
 		index(byReservation, func(pod *corev1.Pod) string { return Request(pod).Name }),
-		index(ByNode, func(pod *corev1.Pod) string { return pod.Spec.NodeName }),
+		index(byNode, func(pod *corev1.Pod) string { return pod.Spec.NodeName }),
 	)
 }
 
@@ -76,11 +77,30 @@ func Pods(ctx context.Context, c client.Reader, request reconcile.Request) ([]*c
 	return pods, err
 }
 
+// Live returns a reservation that has not ended and can be believed, or nil.
+func Live(ctx context.Context, c client.Reader, request reconcile.Request) (*reservation.Live, error) {
+	pods, err := Pods(ctx, c, request)
+	if err != nil || len(pods) == 0 {
+		return nil, err
+	}
+	if enabled, err := Enabled(ctx, c, request.Namespace); !enabled {
+		return nil, err
+	}
+	live, err := reservation.From(pods)
+	if err != nil {
+		return nil, reconcile.TerminalError(err)
+	}
+	if live.State.Final() {
+		return nil, nil
+	}
+	return live, nil
+}
+
 // Enabled reports whether a namespace holds reservations. Elsewhere no webhook
 // has checked a pod that looks like a box, so nothing in it can be believed.
 func Enabled(ctx context.Context, c client.Reader, namespace string) (bool, error) {
 	var ns corev1.Namespace
-	err := c.Get(ctx, client.ObjectKey{Name: namespace}, &ns)
+	err := c.Get(ctx, client.ObjectKey{Name: namespace}, &ns, client.UnsafeDisableDeepCopy)
 	return ns.Labels[keys.Enabled] == "true", err
 }
 
@@ -92,4 +112,26 @@ func Patch(ctx context.Context, c client.Writer, pod *corev1.Pod, patch reservat
 		return nil
 	}
 	return client.IgnoreNotFound(err)
+}
+
+// Annotate gives every member an annotation, or for "" removes it.
+func Annotate(ctx context.Context, c client.Writer, live *reservation.Live, key, value string) (err error) {
+	patch := reservation.Annotate(key, value)
+	if value == "" {
+		patch.Annotations[key] = nil
+	}
+	for _, pod := range live.Members() {
+		if pod.Annotations[key] != value {
+			err = errors.Join(err, Patch(ctx, c, pod, patch))
+		}
+	}
+	return err
+}
+
+// PatchNode stores the changes to a node, if there are any and it is still as it was.
+func PatchNode(ctx context.Context, c client.Writer, before, after *corev1.Node) error {
+	if equality.Semantic.DeepEqual(before.ObjectMeta, after.ObjectMeta) && equality.Semantic.DeepEqual(before.Spec, after.Spec) {
+		return nil
+	}
+	return client.IgnoreNotFound(c.Patch(ctx, after, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})))
 }

@@ -37,19 +37,9 @@ func (c *Controller) Setup(manager ctrl.Manager) error {
 
 // Reconcile implements reconcile.Reconciler.
 func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	pods, err := boxes.Pods(ctx, c.Client, request)
-	if err != nil || len(pods) == 0 {
+	live, err := boxes.Live(ctx, c.Client, request)
+	if live == nil {
 		return reconcile.Result{}, err
-	}
-	if enabled, err := boxes.Enabled(ctx, c.Client, request.Namespace); !enabled {
-		return reconcile.Result{}, err
-	}
-	live, err := reservation.From(pods)
-	if err != nil {
-		return reconcile.Result{}, reconcile.TerminalError(err)
-	}
-	if live.State.Final() {
-		return reconcile.Result{}, nil
 	}
 	err = errors.Join(c.grantAccess(ctx, live), c.shareGuests(ctx, live), c.isolate(ctx, live))
 	if live.Terms.Members > 1 {

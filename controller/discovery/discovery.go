@@ -8,6 +8,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -18,9 +19,12 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
@@ -33,11 +37,24 @@ type Controller struct {
 	// API is read for the types, because a stale list would give one two names.
 	API   client.Reader
 	Clock clock.PassiveClock
+
+	described atomic.Pointer[[]*corev1.Node]
+	changed   chan event.GenericEvent
+}
+
+// Describe takes nodes that stand for instance types, each until it has a real one.
+func (c *Controller) Describe(nodes []*corev1.Node) {
+	if before := c.described.Swap(&nodes); !equality.Semantic.DeepEqual(*before, nodes) {
+		c.changed <- event.GenericEvent{Object: &corev1.Node{}}
+	}
 }
 
 // Setup registers the controller.
 func (c *Controller) Setup(manager ctrl.Manager) error {
+	c.changed = make(chan event.GenericEvent, 1)
+	c.described.Store(new([]*corev1.Node))
 	return ctrl.NewControllerManagedBy(manager).Named("discovery").
+		WatchesRawSource(source.Channel(c.changed, boxes.EnqueueAll)).
 		Watches(&corev1.Node{}, boxes.EnqueueAll, boxes.OnChange(func(a, b *corev1.Node) bool {
 			return maps.Equal(a.Labels, b.Labels) && equality.Semantic.DeepEqual(a.Spec.Taints, b.Spec.Taints) &&
 				equality.Semantic.DeepEqual(a.Status.Allocatable, b.Status.Allocatable)
@@ -65,10 +82,20 @@ func (c *Controller) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		return reconcile.Result{}, err
 	}
 	machines := map[string]*machine{}
-	allowed := labels.ValidatedSetSelector(policies.Settings().NodeSelector)
+	policy, present := policies.Settings(), map[string]bool{}
+	allowed := labels.ValidatedSetSelector(policy.NodeSelector)
 	for i := range nodes.Items {
 		if node := &nodes.Items[i]; allowed.Matches(labels.Set(node.Labels)) {
 			machines[node.Name] = newMachine(node)
+			// The scheduler leaves alone a node that cannot be sliced, and `doctor` says why.
+			machines[node.Name].slicing, _ = hardware.SlicingOf(node, policy.MIG)
+			present[node.Labels[corev1.LabelInstanceTypeStable]] = true
+		}
+	}
+	for _, node := range *c.described.Load() {
+		if !present[node.Name] && !slices.ContainsFunc(types.Items, func(t v1alpha1.GPUType) bool { return t.Spec.NodeSelector[corev1.LabelInstanceTypeStable] == node.Name }) {
+			machines["/"+node.Name] = newMachine(node)
+			machines["/"+node.Name].described = true
 		}
 	}
 	for i := range pods.Items {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/api/mig"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
 
@@ -27,10 +28,13 @@ const (
 type machine struct {
 	*corev1.Node
 	milliCPU, memory int64
+	slicing          *hardware.Slicing
+	// described is set for one that only stands for an instance type.
+	described bool
 }
 
 func newMachine(node *corev1.Node) *machine {
-	return &machine{node, node.Status.Allocatable.Cpu().MilliValue(), node.Status.Allocatable.Memory().Value()}
+	return &machine{Node: node, milliCPU: node.Status.Allocatable.Cpu().MilliValue(), memory: node.Status.Allocatable.Memory().Value()}
 }
 
 func (m *machine) subtract(requests corev1.ResourceList) {
@@ -55,10 +59,11 @@ func (m *machine) offers() []offer {
 		return m.cpuOffer(milliCPU/1000, memory)
 	}
 	var offers []offer
-	for _, name := range slices.Sorted(maps.Keys(m.Status.Capacity)) {
-		count := int(m.Status.Capacity.Name(name, "").Value())
+	devices := m.devices()
+	for _, device := range slices.Sorted(maps.Keys(devices)) {
+		name, count := corev1.ResourceName(device), devices[device]
 		class, profile := hardware.Classify(m.Node, name)
-		if !hardware.IsDevice(name) || class == "" || count == 0 {
+		if class == "" {
 			continue
 		}
 		o := offer{node: m.Node, profile: profile, spec: v1alpha1.GPUTypeSpec{
@@ -66,6 +71,10 @@ func (m *machine) offers() []offer {
 			Architecture: m.Labels["nvidia.com/gpu.family"], CPUArchitecture: m.Labels[corev1.LabelArchStable],
 		}}
 		o.model, o.spec.NodeSelector = identify(m.Labels, name == hardware.NVIDIAGPU && class == v1alpha1.ClassSlice)
+		if m.described {
+			// Which software will label the real ones is not known.
+			delete(o.spec.NodeSelector, hardware.ProductLabel)
+		}
 		// One unit is this fraction of the node.
 		numerator, denominator := int64(1), int64(count)
 		gpus := hardware.GPUCount(m.Node, name)
@@ -80,6 +89,20 @@ func (m *machine) offers() []offer {
 		offers = append(offers, o)
 	}
 	return offers
+}
+
+// devices returns the most of each device that the node has, or can be re-sliced to have.
+func (m *machine) devices() map[string]int {
+	devices := hardware.Devices(m.Status.Capacity)
+	if s := m.slicing; s != nil && len(devices) > 0 {
+		devices[mig.WholeResource] = s.GPUs
+		for shape, profile := range s.Model {
+			if s.OnDemand {
+				devices[mig.ResourcePrefix+profile] = s.GPUs * mig.Most(shape)
+			}
+		}
+	}
+	return devices
 }
 
 func (m *machine) cpuOffer(cpus, memory int64) []offer {

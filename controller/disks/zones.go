@@ -43,7 +43,7 @@ func (p *pass) zoneWanted(ctx context.Context) (string, error) {
 		if err := p.Client.Get(ctx, client.ObjectKey{Name: live.Type}, &gpuType); client.IgnoreNotFound(err) != nil {
 			return "", err
 		}
-		zones := zonesFor(live, &gpuType.Spec, nodes.Items)
+		zones := zonesFor(live, &gpuType, nodes.Items)
 		if slices.Contains(zones, p.disk.Status.Zone) {
 			return "", nil
 		}
@@ -53,12 +53,13 @@ func (p *pass) zoneWanted(ctx context.Context) (string, error) {
 }
 
 // zonesFor returns the zones that have nodes for a request, those with most first.
-func zonesFor(live *reservation.Live, spec *v1alpha1.GPUTypeSpec, nodes []corev1.Node) []string {
+func zonesFor(live *reservation.Live, gpuType *v1alpha1.GPUType, nodes []corev1.Node) []string {
+	spec := &gpuType.Spec
 	affinity, count := nodeaffinity.GetRequiredNodeAffinity(live.First()), map[string]int{}
 	for i := range nodes {
 		node := &nodes[i]
-		fits := live.Terms.CPUOnly || node.Status.Capacity.Name(spec.Resource, "").Value() >= int64(live.Terms.Count/live.Terms.Members)
-		if matches, _ := affinity.Match(node); matches && fits && hardware.Serves(spec, node) {
+		fits := live.Terms.CPUOnly || gpuType.Status.OnDemand != "" || node.Status.Capacity.Name(spec.Resource, "").Value() >= int64(live.Terms.Count/live.Terms.Members)
+		if matches, _ := affinity.Match(node); matches && fits && (live.Terms.Spot || !hardware.IsSpot(node)) && hardware.Serves(spec, node) {
 			count[node.Labels[corev1.LabelTopologyZone]]++
 		}
 	}

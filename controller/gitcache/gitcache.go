@@ -12,7 +12,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -88,24 +87,12 @@ func (c *Controller) pod(namespace string, cache v1alpha1.GitCache) *corev1.Pod 
 	for _, name := range slices.Sorted(maps.Keys(cache.Repositories)) {
 		command = append(command, name, cache.Repositories[name])
 	}
-	shared := corev1.VolumeMount{Name: "shared", MountPath: keys.SharedDir}
-	noGPUs := []corev1.EnvVar{{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"}}
-	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: podName, Annotations: map[string]string{settingsKey: keys.Hash(fmt.Sprint(cache.Claim, cache.Image, command))}},
-		Spec: corev1.PodSpec{
-			RestartPolicy: corev1.RestartPolicyNever, AutomountServiceAccountToken: new(false), ActiveDeadlineSeconds: new(int64(longestRefresh.Seconds())),
-			InitContainers: []corev1.Container{{
-				Name: "copy", Image: c.SidecarImage, Command: []string{keys.SidecarBinary, "copy"}, Env: noGPUs, VolumeMounts: []corev1.VolumeMount{shared},
-			}},
-			Containers: []corev1.Container{{
-				Name: "mirror", Image: cache.Image, Command: command, Env: noGPUs, SecurityContext: &corev1.SecurityContext{RunAsUser: new(int64(0))},
-				Resources:    corev1.ResourceRequirements{Requests: corev1.ResourceList{"cpu": resource.MustParse("10m"), "memory": resource.MustParse("128Mi")}},
-				VolumeMounts: []corev1.VolumeMount{shared, {Name: "cache", MountPath: keys.GitCacheDir, SubPath: keys.GitCacheSubPath}},
-			}},
-			Volumes: []corev1.Volume{
-				{Name: "shared", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
-				{Name: "cache", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: cache.Claim}}},
-			},
-		},
-	}
+	pod := boxes.ToolPod(c.SidecarImage, corev1.Container{
+		Name: "mirror", Image: cache.Image, Command: command, SecurityContext: &corev1.SecurityContext{RunAsUser: new(int64(0))},
+		Resources:    corev1.ResourceRequirements{Requests: corev1.ResourceList{"cpu": resource.MustParse("10m"), "memory": resource.MustParse("128Mi")}},
+		VolumeMounts: []corev1.VolumeMount{{Name: "cache", MountPath: keys.GitCacheDir, SubPath: keys.GitCacheSubPath}},
+	}, longestRefresh)
+	pod.Namespace, pod.Name, pod.Annotations = namespace, podName, map[string]string{settingsKey: keys.Hash(fmt.Sprint(cache.Claim, cache.Image, command))}
+	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "cache", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: cache.Claim}}})
+	return pod
 }

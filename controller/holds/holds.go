@@ -1,12 +1,16 @@
-// Package holds taints the nodes that a promise needs, where policy asks for that.
+// Package holds keeps the nodes that a promise needs: from autoscalers, and where
+// policy asks, from other pods.
 package holds
 
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -16,7 +20,7 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/controller/boxes"
 )
 
-// Controller reconciles every node's taint at once.
+// Controller reconciles every node's hold at once.
 type Controller struct {
 	Client client.Client
 }
@@ -25,7 +29,9 @@ type Controller struct {
 func (c *Controller) Setup(manager ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(manager).Named("holds").
 		Watches(&v1alpha1.GPUPlan{}, boxes.EnqueueAll).Watches(&v1alpha1.GPUPolicy{}, boxes.EnqueueAll).
-		Watches(&corev1.Node{}, boxes.EnqueueAll, boxes.OnChange(func(a, b *corev1.Node) bool { return isHeld(a) == isHeld(b) })).
+		Watches(&corev1.Node{}, boxes.EnqueueAll, boxes.OnChange(func(a, b *corev1.Node) bool {
+			return isHeld(a) == isHeld(b) && maps.Equal(a.Annotations, b.Annotations)
+		})).
 		Complete(c)
 }
 
@@ -41,21 +47,40 @@ func (c *Controller) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		c.Client.List(ctx, &nodes, client.UnsafeDisableDeepCopy)); err != nil {
 		return reconcile.Result{}, err
 	}
-	var held map[string]bool
-	if policies.Settings().Protection == v1alpha1.ProtectionTaint {
-		held = plans.HeldNodes()
-	}
+	held, taints := plans.HeldNodes(), policies.Settings().Protection == v1alpha1.ProtectionTaint
 	var err error
 	for i := range nodes.Items {
 		node := &nodes.Items[i]
-		if isHeld(node) == held[node.Name] {
+		// An autoscaler removes only machines that a cloud provides.
+		tainted, pinned := held[node.Name] && taints, held[node.Name] && node.Spec.ProviderID != ""
+		_, wasPinned := node.Annotations[keys.Pinned]
+		if isHeld(node) == tainted && wasPinned == pinned {
 			continue
 		}
 		changed := node.DeepCopy()
-		if changed.Spec.Taints = slices.DeleteFunc(changed.Spec.Taints, isOurs); held[node.Name] {
+		if changed.Spec.Taints = slices.DeleteFunc(changed.Spec.Taints, isOurs); tainted {
 			changed.Spec.Taints = append(changed.Spec.Taints, corev1.Taint{Key: keys.HeldTaint, Effect: corev1.TaintEffectNoSchedule})
 		}
-		err = errors.Join(err, client.IgnoreNotFound(c.Client.Patch(ctx, changed, client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{}))))
+		pin(changed, pinned)
+		err = errors.Join(err, boxes.PatchNode(ctx, c.Client, node, changed))
 	}
 	return reconcile.Result{}, err
+}
+
+// pin adds the autoscalers' annotations, or takes away those that it added. An admin's own stay.
+func pin(node *corev1.Node, pinned bool) {
+	for _, key := range append(keys.Lines(node.Annotations[keys.Pinned]), keys.Pinned) {
+		delete(node.Annotations, key)
+	}
+	if !pinned {
+		return
+	}
+	var added []string
+	for _, key := range []string{"cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"} {
+		if node.Annotations[key] == "" {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, "true")
+			added = append(added, key)
+		}
+	}
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, keys.Pinned, strings.Join(added, "\n"))
 }

@@ -66,13 +66,7 @@ func (c *Controller) Setup(manager ctrl.Manager) error {
 			},
 			DeleteFunc: func(_ context.Context, e event.DeleteEvent, q queue) { c.see(e.Object, true, q) },
 		}).
-		Watches(&corev1.Node{}, handler.Funcs{DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) {
-			var pods corev1.PodList
-			_ = c.Client.List(ctx, &pods, client.MatchingFields{boxes.ByNode: e.Object.GetName()}) // A cache cannot fail.
-			for i := range pods.Items {
-				boxes.Enqueue.Generic(ctx, event.GenericEvent{Object: &pods.Items[i]}, q)
-			}
-		}}).
+		Watches(&corev1.Node{}, handler.Funcs{DeleteFunc: boxes.EnqueueOnNode(c.Client).Delete}).
 		Complete(c)
 }
 

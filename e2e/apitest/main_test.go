@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http/httptest"
 	"os"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
+	"github.com/kubectl-gpu/kubectl-gpu/e2e/fleet"
 	. "github.com/kubectl-gpu/kubectl-gpu/e2e/harness"
 	"github.com/kubectl-gpu/kubectl-gpu/e2e/sandbox"
 	plugin "github.com/kubectl-gpu/kubectl-gpu/plugin/client"
@@ -22,7 +24,14 @@ import (
 
 var world = &World{Cluster: sandbox.Cluster{Simulated: true, Empty: true, ServerDir: os.Getenv("KUBERNETES_SERVER_DIR")}}
 
-func TestMain(m *testing.M) { world.Main(m, "api", nil) }
+var cloud fleet.EC2
+
+func TestMain(m *testing.M) {
+	endpoint := httptest.NewServer(&cloud)
+	defer endpoint.Close()
+	world.ComponentEnv = []string{"AWS_ENDPOINT_URL=" + endpoint.URL, "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test"}
+	world.Main(m, "api", nil)
+}
 
 // team is user1, with nodes of a type that no other test uses.
 type team struct {
@@ -50,7 +59,9 @@ func newTeam(t *testing.T, count int, edits ...func(int, *sandbox.Node)) *team {
 			_ = world.Admin.Delete(context.Background(), node) // The test may have.
 		}
 	})
-	tm.Available(tm.gpu, func(a plugin.Availability) bool { return a.Free == total })
+	if count > 0 {
+		tm.Available(tm.gpu, func(a plugin.Availability) bool { return a.Free == total })
+	}
 	return tm
 }
 
@@ -115,9 +126,9 @@ func (tm *team) create(pod *corev1.Pod) *corev1.Pod {
 func stop(t *testing.T, name string) (resume func()) {
 	t.Helper()
 	Check(t, world.Programs().Kill(t.Context(), name))
-	if name == "scheduler" {
+	if name == "scheduler" || name == "controller" {
 		// Its successor need not wait for the lease to run out.
-		_, err := world.Kubectl(t.Context(), "", "delete", "lease", "--namespace=kubectl-gpu-system", "kubectl-gpu-scheduler")
+		_, err := world.Kubectl(t.Context(), "", "delete", "lease", "--namespace=kubectl-gpu-system", "kubectl-gpu-"+name)
 		Check(t, err)
 	}
 	resume = func() {

@@ -24,7 +24,7 @@ const (
 
 // controllers are the ones that matter here. The rest only slow the start.
 var controllers = []string{
-	"deployment", "replicaset", "daemonset", "job", "garbagecollector", "namespace", "serviceaccount", "root-ca-cert-publisher",
+	"deployment", "statefulset", "replicaset", "daemonset", "job", "garbagecollector", "namespace", "serviceaccount", "root-ca-cert-publisher",
 	"endpointslice", "podgc", "disruption", "resourcequota", "clusterrole-aggregation",
 	"persistentvolume-binder", "pvc-protection", "pv-protection", "ephemeral-volume",
 }

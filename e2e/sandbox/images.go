@@ -6,6 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"slices"
+	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
@@ -80,10 +82,7 @@ func (c *Cluster) LoadImage(ctx context.Context, spec images.Spec) (loaded bool,
 	var imports errgroup.Group
 	for _, node := range Nodes() {
 		imports.Go(func() error {
-			// The socket's whole path could be too long to dial.
-			cmd := exec.CommandContext(ctx, c.Tool("ctr"), "--address=/proc/self/cwd/containerd.sock", "--namespace=k8s.io", "images", "import", archive)
-			cmd.Dir = c.Path("nodes", node.Name)
-			_, err := output(cmd)
+			_, err := output(c.ctr(ctx, node.Name, "images", "import", archive))
 			return err
 		})
 	}
@@ -91,4 +90,18 @@ func (c *Cluster) LoadImage(ctx context.Context, spec images.Spec) (loaded bool,
 		return false, err
 	}
 	return true, c.write(marker, id)
+}
+
+// ctr returns a command for one node's containerd.
+func (c *Cluster) ctr(ctx context.Context, node string, args ...string) *exec.Cmd {
+	// The socket's whole path could be too long to dial.
+	cmd := exec.CommandContext(ctx, c.Tool("ctr"), append([]string{"--address=/proc/self/cwd/containerd.sock", "--namespace=k8s.io"}, args...)...)
+	cmd.Dir = c.Path("nodes", node)
+	return cmd
+}
+
+// HasImage reports whether a node has an image.
+func (c *Cluster) HasImage(ctx context.Context, node, image string) bool {
+	names, _ := output(c.ctr(ctx, node, "images", "list", "--quiet"))
+	return slices.Contains(strings.Fields(names), image)
 }

@@ -102,9 +102,9 @@ func (c *Cluster) startComponents(ctx context.Context) error {
 	for name, args := range map[string][]string{
 		"scheduler":  {"--config=" + c.Path("scheduler.yaml"), "--secure-port=0"},
 		"webhook":    append([]string{"--sidecar-image=" + ImageName("sidecar"), "--host=127.0.0.1", "--port=" + port, "--dns-name=localhost", "--cert-dir=" + c.Path("certs")}, quiet...),
-		"controller": append([]string{"--leader-elect=false", "--sidecar-image=" + ImageName("sidecar")}, quiet...),
+		"controller": append([]string{"--sidecar-image=" + ImageName("sidecar")}, quiet...),
 	} {
-		err = errors.Join(err, c.Programs().Add(name, supervise.Program{Argv: append([]string{c.Product(name)}, args...), Env: []string{"KUBECONFIG=" + c.InnerKubeconfig(name)}}))
+		err = errors.Join(err, c.Programs().Add(name, supervise.Program{Argv: append([]string{c.Product(name)}, args...), Env: append([]string{"KUBECONFIG=" + c.InnerKubeconfig(name)}, c.ComponentEnv...)}))
 	}
 	return err
 }

@@ -77,7 +77,7 @@ func (c *Cluster) startKubelets() error {
 		return errors.Join(templates.ExecuteTemplate(&text, name, values), c.write(file, text.String()))
 	}
 	err = errors.Join(render("Corefile", "Corefile", map[string]string{"IP": dnsIP, "Kubeconfig": c.InnerKubeconfig("admin")}),
-		c.run("coredns", c.Tool("coredns"), "-conf", c.Path("Corefile")))
+		c.run("registry", c.Tool("sandbox"), "registry", c.Dir), c.run("coredns", c.Tool("coredns"), "-conf", c.Path("Corefile")))
 	for i, node := range Nodes() {
 		values := map[string]string{
 			"Dir": nodeDir, "CNI": findCNI(), "Pause": pauseImage, "Pods": podRange(i), "Routes": sandboxRange,
@@ -86,6 +86,7 @@ func (c *Cluster) startKubelets() error {
 		for _, file := range []string{"containerd.toml", "kubelet.yaml", "cni/pods.conflist"} {
 			err = errors.Join(err, render(filepath.Join("nodes", node.Name, file), filepath.Base(file), values))
 		}
+		err = errors.Join(err, c.write(filepath.Join("nodes", node.Name, "registries", Registry, "hosts.toml"), `server = "http://`+Registry+`"`))
 		programs := c.NodePrograms(node.Name)
 		err = errors.Join(err, makeCgroup(values["Cgroup"]),
 			programs.Add("containerd", supervise.Program{Argv: []string{c.Tool("containerd"), "--config=" + nodeDir + "/containerd.toml"}}),

@@ -128,13 +128,13 @@ func (c *Cluster) Supervise(ctx context.Context, tethered bool) error {
 		if err := errors.Join(err, setUpNetwork()); err != nil {
 			return err
 		}
-		go forward(listener, "127.0.0.1:"+strconv.Itoa(apiPort))
+		go forward(listener, "tcp", "127.0.0.1:"+strconv.Itoa(apiPort))
 	}
 	c.Programs().Run(ctx)
 	return nil
 }
 
-func forward(listener net.Listener, target string) {
+func forward(listener net.Listener, network, target string) {
 	pass := func(to, from net.Conn) {
 		_, _ = io.Copy(to, from)
 		to.Close()
@@ -144,7 +144,7 @@ func forward(listener net.Listener, target string) {
 		if err != nil {
 			return
 		}
-		inner, err := net.Dial("tcp", target)
+		inner, err := net.Dial(network, target)
 		if err != nil {
 			outer.Close()
 			continue

@@ -46,6 +46,8 @@ type Cluster struct {
 	tether   *os.File
 	// APIFlags are added to the API server's.
 	APIFlags []string `json:"-"`
+	// ComponentEnv is added to that of our programs, in a simulated cluster.
+	ComponentEnv []string `json:"-"`
 }
 
 // FindCheckout returns the repository that the working directory is in.

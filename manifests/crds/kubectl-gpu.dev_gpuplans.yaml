@@ -33,6 +33,10 @@ spec:
             items:
               description: Booking is a waiting reservation's place in the plan.
               properties:
+                needs:
+                  description: Needs is how many units it is short of, when it waits
+                    for nothing but room.
+                  type: integer
                 nodes:
                   description: Nodes are in order of rank.
                   items:
@@ -68,6 +72,30 @@ spec:
               In CamelCase.
               More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
             type: string
+          layouts:
+            description: Layouts are for the controller to apply. Their nodes are
+              empty, and kept so.
+            items:
+              description: NodeLayout asks for a node to be re-sliced.
+              properties:
+                asked:
+                  format: date-time
+                  type: string
+                node:
+                  type: string
+                sliced:
+                  description: Sliced has an entry for each GPU that is cut.
+                  items:
+                    additionalProperties:
+                      type: integer
+                    type: object
+                  type: array
+              required:
+              - asked
+              - node
+              type: object
+            type: array
+            x-kubernetes-list-type: atomic
           limits:
             description: Limits holds the live boxes whose extension a booking limits,
               soonest end first.
@@ -107,6 +135,10 @@ spec:
                     properties:
                       booked:
                         type: integer
+                      closed:
+                        description: Closed is set during maintenance, and after the
+                          node's end.
+                        type: boolean
                       running:
                         type: integer
                       until:

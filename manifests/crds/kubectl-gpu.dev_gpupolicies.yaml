@@ -40,6 +40,23 @@ spec:
           spec:
             description: GPUPolicySpec holds the settings.
             properties:
+              aws:
+                description: AWSPolicy has the controller ask EC2 about the nodes.
+                properties:
+                  instanceTypes:
+                    description: InstanceTypes each get a GPUType while they have
+                      no node, so that they can be asked for.
+                    items:
+                      type: string
+                    maxItems: 100
+                    type: array
+                  region:
+                    description: Region is the cluster's, such as us-east-2.
+                    pattern: ^[a-z0-9-]{3,30}$
+                    type: string
+                required:
+                - region
+                type: object
               bookedPerUser:
                 description: |-
                   BookedPerUser is how many of a user's waiting requests for one type have a
@@ -114,6 +131,96 @@ spec:
                 minLength: 2
                 pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
                 type: string
+              grow:
+                additionalProperties:
+                  type: integer
+                description: Grow names the types for which an autoscaler adds nodes,
+                  each with the most nodes that it can have.
+                type: object
+              idle:
+                description: IdlePolicy has the controller look for boxes that nobody
+                  uses.
+                properties:
+                  after:
+                    description: After is how long a box goes unused before it shows
+                      as idle. The default is 15m.
+                    minLength: 2
+                    pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                    type: string
+                  endAfter:
+                    description: EndAfter is how long a box may be idle while others
+                      wait for its GPUs. Unset, none is ended.
+                    minLength: 2
+                    pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                    type: string
+                  prometheus:
+                    description: Prometheus is the URL of a server that has the DCGM
+                      exporter's metrics. Unset, only SSH counts.
+                    pattern: ^https?://.+
+                    type: string
+                  warning:
+                    description: Warning is the time from telling its terminals until
+                      it is ended. The default is 15m.
+                    minLength: 2
+                    pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: endAfter needs prometheus, because no box is ended while
+                    its GPUs' use is unknown
+                  rule: '!has(self.endAfter) || has(self.prometheus)'
+              images:
+                description: ImagePolicy holds the settings for pulling and building.
+                properties:
+                  prePull:
+                    description: PrePull pulls the default image on every GPU node,
+                      and a queued request's on its planned nodes.
+                    type: boolean
+                  repository:
+                    description: |-
+                      Repository is where --dockerfile builds are pushed, such as registry.example.com/boxes.
+                      Begin it with http:// for a registry without TLS.
+                    pattern: ^(http://)?[A-Za-z0-9.:-]+(/[a-z0-9._-]+)+$
+                    type: string
+                type: object
+              maintenance:
+                description: Maintenance holds the times in which no box is planned
+                  on some nodes.
+                items:
+                  description: Maintenance is a time in which no box is planned on
+                    some nodes.
+                  properties:
+                    end:
+                      description: End is one too.
+                      format: date-time
+                      type: string
+                    node:
+                      description: Node is one node's name.
+                      type: string
+                    reason:
+                      description: Reason is shown to users.
+                      maxLength: 200
+                      minLength: 1
+                      type: string
+                    start:
+                      description: Start is an RFC 3339 time.
+                      format: date-time
+                      type: string
+                    type:
+                      description: Type means every node of a GPUType.
+                      type: string
+                  required:
+                  - end
+                  - reason
+                  - start
+                  type: object
+                  x-kubernetes-validations:
+                  - message: name a node or a type, and not both
+                    rule: has(self.node) != has(self.type)
+                  - message: the end must be after the start
+                    rule: self.end > self.start
+                maxItems: 200
+                type: array
               maxCPUDuration:
                 description: MaxCPUDuration is the longest that a CPU box runs. The
                   default is 168h.
@@ -133,6 +240,65 @@ spec:
                 minLength: 2
                 pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
                 type: string
+              mig:
+                description: MIGPolicy has NVIDIA's mig-manager change how nodes are
+                  sliced.
+                properties:
+                  configDelay:
+                    description: ConfigDelay is how long a new entry in the ConfigMap
+                      takes to reach mig-manager. The default is 2m.
+                    minLength: 2
+                    pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                    type: string
+                  fixed:
+                    description: Fixed layouts are kept on their nodes. A node has
+                      the first that selects it.
+                    items:
+                      description: FixedLayout is how some nodes are always sliced.
+                      properties:
+                        nodeSelector:
+                          additionalProperties:
+                            type: string
+                          description: NodeSelector picks the nodes.
+                          minProperties: 1
+                          type: object
+                        sliced:
+                          description: 'Sliced has an entry for each GPU that is cut,
+                            such as {1g: 2, 2g: 1, 3g: 1}. The rest stay whole.'
+                          items:
+                            additionalProperties:
+                              type: integer
+                            type: object
+                          maxItems: 16
+                          type: array
+                      required:
+                      - nodeSelector
+                      type: object
+                    maxItems: 100
+                    type: array
+                  namespace:
+                    description: Namespace holds mig-manager and its ConfigMap, kubectl-gpu-mig.
+                      The default is gpu-operator.
+                    type: string
+                  onDemand:
+                    additionalProperties:
+                      type: string
+                    description: OnDemand selects the nodes that are sliced to suit
+                      the queue, unless they have a fixed layout.
+                    type: object
+                  settle:
+                    description: Settle is the least time between two changes of one
+                      node on demand. The default is 30m.
+                    minLength: 2
+                    pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                    type: string
+                  timeout:
+                    description: Timeout is how long a change may take before it counts
+                      as failed. The default is 20m.
+                    minLength: 2
+                    pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                    type: string
+                type: object
               minDuration:
                 description: MinDuration is the shortest request. The default is 1m.
                 minLength: 2

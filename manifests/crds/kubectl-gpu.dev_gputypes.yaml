@@ -189,6 +189,32 @@ spec:
                 description: MaxSize is the largest request that an empty, healthy
                   cluster could hold.
                 type: integer
+              onDemand:
+                description: OnDemand says how more can come to be, if they can.
+                type: string
+              outages:
+                description: Outages are soonest first.
+                items:
+                  description: Outage is a time in which some of a type's nodes take
+                    no boxes.
+                  properties:
+                    end:
+                      description: End is unset when none is known.
+                      format: date-time
+                      type: string
+                    nodes:
+                      type: integer
+                    reason:
+                      type: string
+                    start:
+                      description: Start is unset for one that was not planned.
+                      format: date-time
+                      type: string
+                  required:
+                  - nodes
+                  - reason
+                  type: object
+                type: array
               queued:
                 description: Queued counts waiting reservations.
                 type: integer
@@ -226,6 +252,10 @@ spec:
                   - size
                   type: object
                 type: array
+              spot:
+                description: Spot counts the units that only --spot can have. They
+                  are not in Free.
+                type: integer
               total:
                 description: Total counts the units on all of the type's nodes.
                 type: integer

@@ -232,6 +232,8 @@ spec:
                 description: Seconds is the duration that was asked for.
                 format: int64
                 type: integer
+              spot:
+                type: boolean
               sshKeys:
                 items:
                   type: string
@@ -255,6 +257,8 @@ spec:
                 type: string
               diskID:
                 type: string
+              earlierIdleSeconds:
+                type: integer
               endedAt:
                 format: date-time
                 type: string
@@ -279,12 +283,22 @@ spec:
               id:
                 description: ID tells reservations of the same name apart.
                 type: string
+              idleSince:
+                description: IdleSince is set while nobody uses it, and EarlierIdleSeconds
+                  adds up the spells before.
+                format: date-time
+                type: string
               image:
                 type: string
               name:
                 type: string
               nodes:
                 description: Nodes are in order of rank.
+                items:
+                  type: string
+                type: array
+              notices:
+                description: Notices warn of what could end it early.
                 items:
                   type: string
                 type: array

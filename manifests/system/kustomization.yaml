@@ -7,6 +7,7 @@ resources:
   - controller.yaml
   - roles.yaml
   - guards.yaml
+  - version.yaml
 configMapGenerator:
   - name: kubectl-gpu-scheduler-config
     namespace: kubectl-gpu-system

@@ -55,6 +55,10 @@ rules:
     resources: [leases]
     resourceNames: [kubectl-gpu-scheduler, kubectl-gpu-controller]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubectl-gpu-version]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -88,3 +92,10 @@ rules:
   - apiGroups: [""]
     resources: [events, nodes, namespaces, persistentvolumeclaims]
     verbs: [get, list, watch]
+  # These are for `doctor`.
+  - apiGroups: [storage.k8s.io, snapshot.storage.k8s.io]
+    resources: [storageclasses, volumesnapshotclasses]
+    verbs: [list]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [get]

@@ -40,7 +40,7 @@ func (c *Client) Fleet(ctx context.Context) (*Fleet, error) {
 		fleet.Policy, err = c.Policy(ctx)
 		return err
 	}, func() error {
-		running, err := c.SchedulerIsRunning(ctx)
+		running, err := c.IsRunning(ctx, keys.SchedulerLease)
 		fleet.Stale = !running
 		return err
 	})
@@ -48,9 +48,9 @@ func (c *Client) Fleet(ctx context.Context) (*Fleet, error) {
 	return fleet, err
 }
 
-// SchedulerIsRunning reports whether a scheduler holds the lease.
-func (c *Client) SchedulerIsRunning(ctx context.Context) (bool, error) {
-	lease, err := c.Core.CoordinationV1().Leases(keys.SystemNamespace).Get(ctx, keys.SchedulerLease, metav1.GetOptions{})
+// IsRunning reports whether a component holds its lease.
+func (c *Client) IsRunning(ctx context.Context, name string) (bool, error) {
+	lease, err := c.Core.CoordinationV1().Leases(keys.SystemNamespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}
@@ -66,6 +66,11 @@ type Availability struct {
 	Total       int   `json:"total"`
 	Free        int   `json:"free"`
 	Unavailable int   `json:"unavailable"`
+	// Spot counts the units that only --spot can have.
+	Spot int `json:"spot,omitempty"`
+	// OnDemand says how more can come to be, if they can.
+	OnDemand string            `json:"onDemand,omitempty"`
+	Outages  []v1alpha1.Outage `json:"outages,omitempty"`
 	// Largest is the largest request that would start now.
 	Largest   int         `json:"largest"`
 	Queued    int         `json:"queued"`
@@ -102,12 +107,13 @@ func (f *Fleet) Availability(typed string, duration time.Duration) ([]Availabili
 		longest := f.Policy.Longest(t.Spec.Class)
 		limit = max(limit, longest)
 		duration := cmp.Or(duration, f.Policy.DurationFor(t.Spec.Class))
-		if duration > longest || t.Status.Total == 0 && t.Status.Queued == 0 && typed == "" {
+		if duration > longest || t.Status.MaxSize == 0 && t.Status.Queued == 0 && typed == "" {
 			continue
 		}
 		a := Availability{
 			Type: t.Name, Architecture: cmp.Or(t.Spec.Architecture, t.Spec.CPUArchitecture), GPUMemory: t.Spec.GPUMemory.Value(),
 			Total: t.Status.Total, Free: t.Status.Free, Unavailable: t.Status.Unavailable, Queued: t.Status.Queued,
+			Spot: t.Status.Spot, OnDemand: t.Status.OnDemand, Outages: t.Status.Outages,
 			UpdatedAt: t.Status.UpdatedAt, Stale: f.Stale, Seconds: int64(duration.Seconds()), Sizes: []Size{},
 		}
 		for _, windows := range t.Status.Sizes {

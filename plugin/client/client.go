@@ -51,6 +51,8 @@ type Identity struct {
 	User      string `json:"user"`
 	Login     string `json:"login"`
 	Namespace string `json:"namespace"`
+	// Installed is the cluster's release of kubectl gpu.
+	Installed string `json:"installed"`
 }
 
 // Options say how to reach the cluster.
@@ -105,6 +107,9 @@ func (c *Client) identify(ctx context.Context, namespace string, explicit bool) 
 	err := Parallel(func() (err error) {
 		policy, err = c.Policy(ctx)
 		return err
+	}, func() (err error) {
+		c.Installed, err = c.InstalledVersion(ctx)
+		return err
 	}, func() error {
 		review, err := c.Core.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 		if err == nil {
@@ -132,6 +137,15 @@ func (c *Client) identify(ctx context.Context, namespace string, explicit bool) 
 	return nil
 }
 
+// InstalledVersion returns the cluster's release of kubectl gpu, or "" if it does not say.
+func (c *Client) InstalledVersion(ctx context.Context) (string, error) {
+	config, err := c.Core.CoreV1().ConfigMaps(keys.SystemNamespace).Get(ctx, keys.VersionConfig, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+		return "", err
+	}
+	return config.Data["version"], nil
+}
+
 // fingerprint changes whenever the answer of identify could.
 func (c *Client) fingerprint(namespace string, explicit bool) string {
 	config := c.Config
@@ -149,6 +163,13 @@ func (c *Client) fingerprint(namespace string, explicit bool) string {
 
 // Pods returns the client for the namespace's pods.
 func (c *Client) Pods() typedcorev1.PodInterface { return c.Core.CoreV1().Pods(c.Namespace) }
+
+// Begin starts a call that may not be needed, and returns the function that waits for it.
+func Begin[T any](call func() (T, error)) func() (T, error) {
+	wait := sync.OnceValues(call)
+	go func() { _, _ = wait() }()
+	return wait
+}
 
 // Parallel runs calls at once, and returns the error of the first in the list that fails.
 func Parallel(calls ...func() error) error {

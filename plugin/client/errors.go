@@ -23,6 +23,9 @@ var (
 	webhookDown = regexp.MustCompile(`failed calling webhook "[^"]*` + keys.Group)
 )
 
+// IsWebhookDown reports whether a request failed because the webhook did not answer.
+func IsWebhookDown(err error) bool { return err != nil && webhookDown.MatchString(err.Error()) }
+
 // Explain turns an error from the cluster into one that a person can act on. A
 // refusal by the webhook is passed on in its own words.
 func Explain(err error) error {
@@ -46,9 +49,12 @@ func Explain(err error) error {
 	switch {
 	case refusal.MatchString(message):
 		return errors.New(refusal.FindStringSubmatch(message)[1])
-	case webhookDown.MatchString(message):
+	case IsWebhookDown(err):
 		return errors.New("new reservations cannot be made, because the kubectl gpu webhook is not answering; live boxes are not affected. Try again, or tell an admin")
 	case apierrors.IsNotFound(err) && details != nil && details.Group == keys.Group && details.Name == "":
+		return ErrNotInstalled
+	// Where it is installed, anyone with a login can read these.
+	case apierrors.IsForbidden(err) && details != nil && details.Group == keys.Group && strings.HasPrefix(details.Kind, "gpu") && strings.Contains(message, " cannot list "):
 		return ErrNotInstalled
 	case apierrors.IsForbidden(err) && strings.Contains(message, " cannot "):
 		return fmt.Errorf("%w; ask an admin to add you to the kubectl gpu users", err)

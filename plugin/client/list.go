@@ -69,6 +69,9 @@ func (c *Client) List(ctx context.Context, query Query) ([]*Box, error) {
 	podSelector, recordSelector := c.selectors(query)
 	var pods *corev1.PodList
 	var records *v1alpha1.ReservationRecordList
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	plans := Begin(func() (*v1alpha1.GPUPlanList, error) { return c.Custom.Plans.List(ctx, metav1.ListOptions{}) })
 	err := Parallel(func() (err error) {
 		records, err = c.Custom.Records(c.Namespace).List(ctx, metav1.ListOptions{LabelSelector: recordSelector})
 		return err
@@ -81,7 +84,7 @@ func (c *Client) List(ctx context.Context, query Query) ([]*Box, error) {
 	}
 	boxes := c.shown(query, merge(pods.Items, records.Items))
 	if slices.ContainsFunc(boxes, func(b *Box) bool { return b.State == v1alpha1.Queued }) {
-		plans, err := c.Custom.Plans.List(ctx, metav1.ListOptions{})
+		plans, err := plans()
 		if err != nil {
 			return nil, err
 		}

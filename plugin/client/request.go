@@ -40,6 +40,7 @@ type Request struct {
 	SSHKeys      []string
 	Jupyter      bool
 	Profiling    bool
+	Spot         bool
 	// Job, if set, is run by the box, which ends when it does. Input is its packed files.
 	Job   *keys.Job
 	Input []byte
@@ -51,7 +52,7 @@ func Like(box *Box) Request {
 	options := box.Options
 	return Request{
 		Type: box.Type, GPUs: box.GPUs, CPUs: box.CPUs, Duration: time.Duration(options.Seconds) * time.Second, Disk: box.Disk, Image: box.Image,
-		NodeAffinity: options.NodeAffinity, SSHKeys: options.SSHKeys, Jupyter: options.Jupyter, Profiling: options.Profiling, Repo: options.Repo, Ref: options.Ref,
+		NodeAffinity: options.NodeAffinity, SSHKeys: options.SSHKeys, Jupyter: options.Jupyter, Profiling: options.Profiling, Spot: options.Spot, Repo: options.Repo, Ref: options.Ref,
 	}
 }
 
@@ -89,6 +90,7 @@ func (c *Client) Pod(r Request) (*corev1.Pod, error) {
 		{r.Ref != "", keys.Ref, r.Ref},
 		{r.Jupyter, keys.Jupyter, "true"},
 		{r.Profiling, keys.Profiling, "true"},
+		{r.Spot, keys.Spot, "true"},
 	} {
 		if field.given {
 			annotations[field.key] = field.value

@@ -5,19 +5,23 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
 	"github.com/kubectl-gpu/kubectl-gpu/api/human"
+	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
 )
 
 type availabilityOptions struct {
-	typed    string
-	duration time.Duration
-	watch    bool
-	output   format
+	typed     string
+	duration  time.Duration
+	watch     bool
+	output    format
+	timelines func(gpuType string) ([]v1alpha1.Timeline, error)
 }
 
 func (a *app) availability() *cobra.Command {
@@ -31,16 +35,28 @@ func (a *app) availability() *cobra.Command {
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			o.typed = optional(args)
 			if o.watch {
+				o.timelines = func(name string) ([]v1alpha1.Timeline, error) { return c.Timelines(ctx, name) }
 				redraw := a.redraw(o.output)
 				return c.WatchFleet(ctx, func(fleet *client.Fleet) error {
-					return redraw(func(w io.Writer) error { return a.writeAvailability(ctx, w, c, fleet, &o) })
+					return redraw(func(w io.Writer) error { return a.writeAvailability(w, fleet, &o) })
 				})
+			}
+			// A type is nearly always typed in full, so its plan need not wait for the list of types.
+			guess := strings.ToLower(strings.TrimSpace(o.typed))
+			if guess != "" && o.output == "" {
+				early := client.Begin(func() ([]v1alpha1.Timeline, error) { return c.Timelines(ctx, guess) })
+				o.timelines = func(name string) ([]v1alpha1.Timeline, error) {
+					if name == guess {
+						return early()
+					}
+					return c.Timelines(ctx, name)
+				}
 			}
 			fleet, err := c.Fleet(ctx)
 			if err != nil {
 				return err
 			}
-			return a.writeAvailability(ctx, a.Out, c, fleet, &o)
+			return a.writeAvailability(a.Out, fleet, &o)
 		}),
 	}
 	addDurationFlags(cmd, &o.duration, "the length of request to answer for")
@@ -49,7 +65,7 @@ func (a *app) availability() *cobra.Command {
 	return cmd
 }
 
-func (a *app) writeAvailability(ctx context.Context, w io.Writer, c *client.Client, fleet *client.Fleet, o *availabilityOptions) error {
+func (a *app) writeAvailability(w io.Writer, fleet *client.Fleet, o *availabilityOptions) error {
 	all, err := fleet.Availability(o.typed, o.duration)
 	if err != nil {
 		return err
@@ -65,21 +81,26 @@ func (a *app) writeAvailability(ctx context.Context, w io.Writer, c *client.Clie
 			if item.GPUMemory > 0 {
 				memory = human.Size((item.GPUMemory + 1<<29) >> 30 << 30)
 			}
-			waits := waitsOf(fleet, item.Sizes)
+			waits := waitsOf(fleet, item)
 			t.add(item.Type, dash(item.Architecture), memory, fmt.Sprintf("%d/%d", item.Free, item.Total), strconv.Itoa(item.Largest), strconv.Itoa(item.Queued), waits[0])
 			t.paint(3, map[bool]colour{true: green, false: yellow}[item.Largest > 0])
 			for _, wait := range waits[1:] {
 				t.add("", "", "", "", "", "", wait)
 			}
-			t.notes = append(t.notes, notesOn(item)...)
+			for _, note := range notesOn(item) {
+				t.note(note)
+			}
+		}
+		for _, note := range outageNotes(all, fleet.Now) {
+			t.note(note)
 		}
 		if fleet.Stale {
 			t.note("The scheduler is not running, so these figures may be stale and nothing can start.")
 		}
-		if err := t.write(w, a.coloured()); err != nil || o.typed == "" {
+		if err := t.write(w, a.coloured()); err != nil || o.timelines == nil || o.typed == "" {
 			return err
 		}
-		timelines, err := c.Timelines(ctx, all[0].Type)
+		timelines, err := o.timelines(all[0].Type)
 		if err != nil {
 			return err
 		}
@@ -95,11 +116,12 @@ func dash(text string) string {
 }
 
 // waitsOf joins neighbouring sizes that would start together: "1-4: now", "8: in 1h24m".
-func waitsOf(fleet *client.Fleet, sizes []client.Size) []string {
+func waitsOf(fleet *client.Fleet, item client.Availability) []string {
 	var waits []string
+	sizes := item.Sizes
 	for i := 0; i < len(sizes); {
-		first, wait := sizes[i], waitOf(fleet, sizes[i])
-		for i++; i < len(sizes) && waitOf(fleet, sizes[i]) == wait; {
+		first, wait := sizes[i], waitOf(fleet, item.OnDemand, sizes[i])
+		for i++; i < len(sizes) && waitOf(fleet, item.OnDemand, sizes[i]) == wait; {
 			i++
 		}
 		span := strconv.Itoa(first.GPUs)
@@ -114,8 +136,11 @@ func waitsOf(fleet *client.Fleet, sizes []client.Size) []string {
 	return waits
 }
 
-func waitOf(fleet *client.Fleet, size client.Size) string {
-	if size.ExpectedStart == nil {
+func waitOf(fleet *client.Fleet, onDemand string, size client.Size) string {
+	switch {
+	case size.ExpectedStart == nil && onDemand != "":
+		return "on demand"
+	case size.ExpectedStart == nil:
 		return "not foreseen"
 	}
 	return human.Relative(size.ExpectedStart.Time, fleet.Now)
@@ -124,11 +149,35 @@ func waitOf(fleet *client.Fleet, size client.Size) string {
 func notesOn(item client.Availability) []string {
 	var notes []string
 	if item.Unavailable > 0 {
-		notes = append(notes, fmt.Sprintf("%s: %d unavailable (unhealthy, or on nodes that are not ready or cordoned).", item.Type, item.Unavailable))
+		notes = append(notes, fmt.Sprintf("%s: %d unavailable (unhealthy, or on nodes that are not ready, cordoned or out).", item.Type, item.Unavailable))
+	}
+	if item.Spot > 0 {
+		notes = append(notes, fmt.Sprintf("%s: %d are on spot nodes, which only --spot uses.", item.Type, item.Spot))
 	}
 	for i, size := range item.Sizes {
 		if size.NowForSeconds > 0 && (i+1 == len(item.Sizes) || item.Sizes[i+1].NowForSeconds != size.NowForSeconds) {
 			notes = append(notes, fmt.Sprintf("%s: up to %d could start now with --duration %s.", item.Type, size.GPUs, human.Duration(time.Duration(size.NowForSeconds)*time.Second)))
+		}
+	}
+	return notes
+}
+
+// outageNotes tells of each outage once, under the first type that has it.
+func outageNotes(all []client.Availability, now time.Time) (notes []string) {
+	told := map[string]bool{}
+	for _, item := range all {
+		for _, outage := range item.Outages {
+			text := human.Count(outage.Nodes, "node") + " out"
+			if outage.Start != nil && outage.Start.After(now) {
+				text += " from " + human.Clock(outage.Start.Time, now)
+			}
+			if outage.End != nil {
+				text += " until " + human.Clock(outage.End.Time, now)
+			}
+			text += " (" + outage.Reason + ")."
+			if key := hardware.Family(item.Type) + text; !told[key] {
+				notes, told[key] = append(notes, item.Type+": "+text), true
+			}
 		}
 	}
 	return notes

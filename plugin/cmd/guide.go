@@ -112,7 +112,7 @@ func startOf(fleet *client.Fleet, s size, duration time.Duration) string {
 	if fleet.IsNow(expected) {
 		return "free"
 	}
-	return waitOf(fleet, expected)
+	return waitOf(fleet, s.gpuType.Status.OnDemand, expected)
 }
 
 // sizeOptions lists whole GPUs, and under them their slices.

@@ -70,11 +70,18 @@ func (a *app) writeList(w io.Writer, c *client.Client, boxes []*client.Box, outp
 			if box.CPUs > 0 {
 				count = human.Count(box.CPUs, "CPU")
 			}
-			cells := row(box.Name, box.Owner, box.Type, count, string(box.State), timeOf(box, c.Now()))
+			when := timeOf(box, c.Now())
+			if box.IdleSince != nil && box.State.Up() {
+				when += ", idle for " + human.Rough(c.Now().Sub(box.IdleSince.Time))
+			}
+			cells := row(box.Name, box.Owner, box.Type, count, string(box.State), when)
 			t.add(cells...)
 			t.paint(len(cells)-2, stateColours[box.State])
 			if box.Reason != "" && (!box.State.Final() || box.State == v1alpha1.Failed) {
 				t.note(box.Name + ": " + box.Reason)
+			}
+			for _, notice := range box.Notices {
+				t.note(box.Name + ": " + notice)
 			}
 		}
 		return t.write(w, a.coloured())

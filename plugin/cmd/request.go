@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/build"
 	"github.com/kubectl-gpu/kubectl-gpu/api/human"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
 )
@@ -21,9 +22,11 @@ type requestFlags struct {
 	at, until  string
 	like       string
 	ifDiskBusy string
+	dockerfile string
 	gpuMemory  int64
 	env        []string
 	keySources []string
+	source     build.Context
 	cmd        *cobra.Command
 }
 
@@ -44,12 +47,15 @@ func (f *requestFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.Repo, "repo", "", "clone this `URL` or mirror into the home, through the git cache")
 	flags.StringVar(&f.Ref, "ref", "", "the `REF` to check out: a branch, tag, commit or pr/N")
 	flags.StringVar(&f.Image, "image", "", "the container `IMAGE` (default: the cluster's)")
+	flags.StringVar(&f.dockerfile, "dockerfile", "", "build the image from the Dockerfile at `PATH`, with the files beside it")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a private variable, as `NAME=VALUE`, or NAME to pass on your own")
 	flags.StringArrayVar(&f.keySources, "ssh-key", nil, "also accept the public keys in `FILE`, or those of github:NAME")
 	addFlag(cmd, &f.NodeAffinity, "node-selector", "", "SELECTOR", "use only nodes with these labels", client.ParseNodeSelector)
 	flags.BoolVar(&f.Jupyter, "jupyter", false, "start JupyterLab, and forward it to this machine")
 	flags.BoolVar(&f.Profiling, "profiling", false, "add the capabilities that Nsight, gdb and py-spy need")
+	flags.BoolVar(&f.Spot, "spot", false, "also use spot nodes, which the cloud can take back at any time")
 	cmd.MarkFlagsMutuallyExclusive("hours", "duration", "until")
+	cmd.MarkFlagsMutuallyExclusive("image", "dockerfile")
 	cmd.MarkFlagsMutuallyExclusive("gpus", "cpus")
 	cmd.MarkFlagsMutuallyExclusive("gpu-memory", "cpus")
 }
@@ -73,6 +79,11 @@ func (a *app) parseRequest(f *requestFlags) (err error) {
 	}
 	if f.needsGuide() && !a.interactive() {
 		return usagef("name a type with -t; `kubectl gpu availability` lists them")
+	}
+	if f.dockerfile != "" {
+		if f.source, err = findDockerfile(f.dockerfile); err != nil {
+			return err
+		}
 	}
 	now := a.now()
 	if f.at != "" {
@@ -192,6 +203,9 @@ func (f *requestFlags) overLike(ctx context.Context, c *client.Client, r client.
 	}
 	if !f.cmd.Flags().Changed("profiling") {
 		r.Profiling = like.Profiling
+	}
+	if !f.cmd.Flags().Changed("spot") {
+		r.Spot = like.Spot
 	}
 	return r, nil
 }

@@ -126,6 +126,12 @@ func (a *app) runReserve(ctx context.Context, c *client.Client, o *reserveOption
 
 // start makes the reservation, and waits for as much as the flags ask.
 func (a *app) start(ctx context.Context, c *client.Client, request client.Request, o *reserveOptions) (*client.Box, error) {
+	if o.dockerfile != "" {
+		var err error
+		if request.Image, err = a.build(ctx, c, request, o.source); err != nil {
+			return nil, err
+		}
+	}
 	began := c.Now()
 	box, err := a.create(ctx, c, request, o.ifDiskBusy)
 	if err != nil {
@@ -178,6 +184,9 @@ func (a *app) awaitClone(ctx context.Context, c *client.Client, box *client.Box)
 }
 
 func (a *app) dryRun(ctx context.Context, c *client.Client, request client.Request, o *reserveOptions) error {
+	if o.dockerfile != "" {
+		return usagef("a dry run builds nothing, so it has no image for --dockerfile; leave one of them out")
+	}
 	pod, err := c.Pod(request)
 	if err == nil && o.dryRun == "server" {
 		kind := pod.TypeMeta

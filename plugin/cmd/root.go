@@ -21,6 +21,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/human"
+	"github.com/kubectl-gpu/kubectl-gpu/api/version"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/home"
 )
@@ -112,7 +113,7 @@ func NewRoot(streams genericiooptions.IOStreams) *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	root.AddCommand(a.config(), a.mcp(), a.version(), a.sshProxy())
+	root.AddCommand(a.doctor(), a.config(), a.mcp(), a.version(), a.sshProxy())
 	a.addCompletions(root)
 	return root
 }
@@ -153,6 +154,9 @@ func (a *app) withClient(run func(ctx context.Context, c *client.Client, args []
 		c, err := a.client(cmd.Context())
 		if err != nil {
 			return err
+		}
+		if mismatch := version.Mismatch(version.String(), c.Installed); mismatch != "" {
+			a.notef("Warning: %s. Install the cluster's release of the plugin.", mismatch)
 		}
 		return run(cmd.Context(), c, args)
 	}

@@ -65,6 +65,9 @@ func describe(c *client.Client, detail *client.Detail) fields {
 	f.add("Guests", strings.Join(box.Guests, ", "))
 	f.add("State", string(box.State))
 	f.add("Reason", box.Reason)
+	for _, notice := range box.Notices {
+		f.add("Warning", notice)
+	}
 	f.add("Size", sizeOf(box))
 	f.add("Nodes", strings.Join(box.Nodes, ", "))
 	f.add("Image", box.Image)
@@ -85,6 +88,7 @@ func describe(c *client.Client, detail *client.Detail) fields {
 		moment("Ended", box.EndedAt)
 		return f
 	}
+	moment("Idle since", box.IdleSince)
 	moment("Expires", box.ExpiresAt)
 	if until := box.ExtendableUntil; until != nil && until.After(box.ExpiresAt.Time) {
 		f.add("Can extend", fmt.Sprintf("by %s, to %s", human.Rough(until.Sub(box.ExpiresAt.Time)), human.Clock(until.Time, now)))

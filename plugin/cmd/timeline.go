@@ -34,7 +34,7 @@ func writeTimelines(w io.Writer, timelines []v1alpha1.Timeline, now time.Time, c
 		t.rows[len(t.rows)-1][1] = drawTimeline(timeline, now, coloured)
 	}
 	t.note("Each mark is 30 minutes: a digit is how many are free, + is ten or more,")
-	t.note("# is full, and = is full with a booking that has yet to start.")
+	t.note("# is full, = is full with a booking that has yet to start, and x is out.")
 	if len(timelines) == v1alpha1.MaxTimelines {
 		t.note(fmt.Sprintf("Only the first %d nodes are drawn.", v1alpha1.MaxTimelines))
 	}
@@ -53,12 +53,14 @@ func drawTimeline(timeline v1alpha1.Timeline, now time.Time, coloured bool) stri
 		var fullest v1alpha1.Step
 		for i, step := range timeline.Steps {
 			begins := i == 0 || timeline.Steps[i-1].Until < from+timelineCell.Milliseconds()
-			if begins && step.Until > from && step.Running+step.Booked > fullest.Running+fullest.Booked {
+			if begins && step.Until > from && !fullest.Closed && (step.Closed || step.Running+step.Booked > fullest.Running+fullest.Booked) {
 				fullest = step
 			}
 		}
 		mark, c := "+", green
 		switch free := timeline.Total - fullest.Running - fullest.Booked; {
+		case fullest.Closed:
+			mark, c = "x", red
 		case free <= 0 && fullest.Booked > 0:
 			mark, c = "=", yellow
 		case free <= 0:

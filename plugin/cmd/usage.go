@@ -74,7 +74,11 @@ func writeUsage(w io.Writer, r *usage.Report) error {
 		}
 		t := newTable([]string{"USER", "TYPE", "DAY"}[i], "GPU-HOURS", "")
 		for _, share := range shares {
-			t.add(share.Name, fmt.Sprintf("%.1f", share.GPUHours), strings.Repeat("#", int(math.Ceil(share.GPUHours/most*barWidth))))
+			bar := strings.Repeat("#", int(math.Ceil(share.GPUHours/most*barWidth)))
+			if share.IdleGPUHours > 0 {
+				bar += fmt.Sprintf(" (%.1f idle)", share.IdleGPUHours)
+			}
+			t.add(share.Name, fmt.Sprintf("%.1f", share.GPUHours), bar)
 		}
 		fmt.Fprintln(w)
 		if err := t.write(w, false); err != nil {

@@ -107,6 +107,7 @@ func reserve(ctx context.Context, c *client.Client, in struct {
 	Disk        string            `json:"disk,omitempty" jsonschema:"the disk for /home/dev, or none; the user's default disk by default"`
 	WaitForDisk bool              `json:"waitForDisk,omitempty" jsonschema:"queue for the disk if another reservation has it"`
 	Image       string            `json:"image,omitempty" jsonschema:"the container image"`
+	Spot        bool              `json:"spot,omitempty" jsonschema:"also use spot nodes, which the cloud can take back at any time"`
 	Env         map[string]string `json:"env,omitempty" jsonschema:"private environment variables"`
 }) (*client.Box, error) {
 	length, err := duration(in.Duration)
@@ -114,7 +115,7 @@ func reserve(ctx context.Context, c *client.Client, in struct {
 		return nil, err
 	}
 	box, err := c.Reserve(ctx, client.Request{
-		Name: in.Name, Type: in.Type, GPUs: in.GPUs, CPUs: in.CPUs, Duration: length, Disk: in.Disk, WaitForDisk: in.WaitForDisk, Image: in.Image, Env: in.Env,
+		Name: in.Name, Type: in.Type, GPUs: in.GPUs, CPUs: in.CPUs, Duration: length, Disk: in.Disk, WaitForDisk: in.WaitForDisk, Image: in.Image, Spot: in.Spot, Env: in.Env,
 	})
 	if err != nil {
 		return nil, err

@@ -45,7 +45,7 @@ func Dial(ctx context.Context, c *client.Client, box *client.Box, rank int) (*Co
 func logIn(ctx context.Context, c *client.Client, box *client.Box, tunnel *Tunnel) (*Conn, error) {
 	conn := &Conn{client: c, box: box}
 	err := within(ctx, dialTimeout, func() error {
-		raw, channels, requests, err := ssh.NewClientConn(netConn{tunnel}, box.Name, &ssh.ClientConfig{
+		raw, channels, requests, err := ssh.NewClientConn(netConn{tunnel.forward}, box.Name, &ssh.ClientConfig{
 			User: "dev", Auth: []ssh.AuthMethod{ssh.PublicKeys(tunnel.key)}, HostKeyCallback: ssh.FixedHostKey(tunnel.HostKey),
 		})
 		if err == nil {

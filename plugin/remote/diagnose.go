@@ -79,7 +79,7 @@ func Diagnose(ctx context.Context, c *client.Client, ref string) (*Diagnosis, er
 		if box.State.Up() {
 			d.Checks = tryConnecting(ctx, c, box, &memory)
 		} else if box.State == v1alpha1.Queued {
-			scheduling, err = c.SchedulerIsRunning(ctx)
+			scheduling, err = c.IsRunning(ctx, keys.SchedulerLease)
 		}
 		return err
 	})

@@ -2,24 +2,16 @@
 package remote
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/crypto/ssh"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/tools/portforward"
-	"k8s.io/client-go/transport/spdy"
-	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
@@ -39,10 +31,8 @@ type Tunnel struct {
 	// HostKey came through the API server, which vouches for the pod that it is from.
 	HostKey ssh.PublicKey
 
-	key        home.Key
-	connection httpstream.Connection
-	stream     httpstream.Stream
-	reader     *bufio.Reader
+	*forward
+	key home.Key
 }
 
 // OpenTunnel connects to one rank of a box that is up.
@@ -99,7 +89,7 @@ func within(ctx context.Context, limit time.Duration, call func() error) error {
 var errRefused = errors.New("not allowed")
 
 func (t *Tunnel) open(c *client.Client, pod *corev1.Pod) (err error) {
-	if t.connection, err = dial(c, pod); err != nil {
+	if t.forward, err = openForward(c, pod.Namespace, pod.Name, keys.SSHPort); err != nil {
 		return err
 	}
 	defer func() {
@@ -107,39 +97,13 @@ func (t *Tunnel) open(c *client.Client, pod *corev1.Pod) (err error) {
 			t.Close()
 		}
 	}()
-	header := func(kind string) http.Header {
-		h := http.Header{}
-		h.Set(corev1.StreamType, kind)
-		h.Set(corev1.PortHeader, strconv.Itoa(keys.SSHPort))
-		h.Set(corev1.PortForwardRequestIDHeader, "0")
-		return h
-	}
-	var faults httpstream.Stream
-	err = client.Parallel(func() (err error) {
-		faults, err = t.connection.CreateStream(header(corev1.StreamTypeError))
-		return err
-	}, func() (err error) {
-		t.stream, err = t.connection.CreateStream(header(corev1.StreamTypeData))
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	fault := make(chan string, 1)
-	go func() {
-		message, _ := io.ReadAll(faults)
-		if fault <- string(message); len(message) > 0 {
-			t.Close()
-		}
-	}()
-	t.reader = bufio.NewReaderSize(t.stream, 64<<10)
 	if _, err := fmt.Fprintf(t.stream, "%s%s\t%s\n", keys.Hello, t.key.Public, c.User); err != nil {
 		return err
 	}
 	line, err := t.reader.ReadSlice('\n')
 	if err != nil {
 		t.Close()
-		return errors.New(cmp.Or(<-fault, "its SSH server closed the connection"))
+		return errors.New(cmp.Or(<-t.fault, "its SSH server closed the connection"))
 	}
 	if reason, refused := strings.CutPrefix(string(line), keys.HelloRefused); refused {
 		return fmt.Errorf("%w: %s", errRefused, strings.TrimSpace(reason))
@@ -147,40 +111,6 @@ func (t *Tunnel) open(c *client.Client, pod *corev1.Pod) (err error) {
 	t.HostKey, _, _, _, err = ssh.ParseAuthorizedKey(line[min(len(keys.HelloOK), len(line)):])
 	return err
 }
-
-// dial tries SPDY first, which the API server passes through untouched, and then
-// a WebSocket, which is slower but gets through every proxy.
-func dial(c *client.Client, pod *corev1.Pod) (httpstream.Connection, error) {
-	url := c.Core.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
-	transport, upgrader, err := spdy.RoundTripperFor(c.Config)
-	if err != nil {
-		return nil, err
-	}
-	websocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, c.Config)
-	if err != nil {
-		return nil, err
-	}
-	connection, _, err := portforward.NewFallbackDialerForStreaming(
-		spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url), websocket,
-		func(err error) bool { return !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) },
-	).Dial(portforward.PortForwardProtocolV1Name)
-	return connection, err
-}
-
-func (t *Tunnel) Read(p []byte) (int, error)  { return t.reader.Read(p) }
-func (t *Tunnel) Write(p []byte) (int, error) { return t.stream.Write(p) }
-
-// Close ends the port-forward.
-func (t *Tunnel) Close() error { return t.connection.Close() }
-
-// netConn gives a Tunnel the rest of net.Conn, which package ssh asks for and does not use.
-type netConn struct{ *Tunnel }
-
-func (netConn) LocalAddr() net.Addr              { return &net.TCPAddr{} }
-func (netConn) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
-func (netConn) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
-func (netConn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
-func (netConn) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }
 
 // WhyLost explains a connection that ended before it should have.
 func WhyLost(ctx context.Context, c *client.Client, box *client.Box) error {

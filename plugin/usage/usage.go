@@ -22,8 +22,10 @@ type Report struct {
 	To           time.Time `json:"to"`
 	Reservations int       `json:"reservations"`
 	GPUHours     float64   `json:"gpuHours"`
-	ByUser       []Share   `json:"byUser"`
-	ByType       []Share   `json:"byType"`
+	// IdleGPUHours is the part of GPUHours in which boxes were seen to be idle.
+	IdleGPUHours float64 `json:"idleGPUHours"`
+	ByUser       []Share `json:"byUser"`
+	ByType       []Share `json:"byType"`
 	// ByDay is in the reader's time zone, oldest first.
 	ByDay []Share `json:"byDay"`
 	// The waits and promises are of the reservations that started in the period.
@@ -38,6 +40,8 @@ type Report struct {
 type Share struct {
 	Name     string  `json:"name"`
 	GPUHours float64 `json:"gpuHours"`
+	// IdleGPUHours is given for users and types.
+	IdleGPUHours float64 `json:"idleGPUHours,omitempty"`
 }
 
 // ran returns when a reservation held its GPUs, up to now.
@@ -52,6 +56,7 @@ func ran(box *client.Box, now time.Time) (from, to time.Time) {
 func Summarise(boxes []*client.Box, from, now time.Time) *Report {
 	r := &Report{From: from.Truncate(time.Second), To: now.Truncate(time.Second)}
 	users, types, days := map[string]float64{}, map[string]float64{}, map[string]float64{}
+	idleUsers, idleTypes := map[string]float64{}, map[string]float64{}
 	var waits []float64
 	for _, box := range boxes {
 		if box.StartedAt == nil || box.Type == v1alpha1.ReaderType {
@@ -70,6 +75,8 @@ func Summarise(boxes []*client.Box, from, now time.Time) *Report {
 			r.PromisesKept++
 		}
 		gpus := float64(box.GPUs*hardware.Sevenths(box.Type)) / 7
+		idle := gpus * min(box.Idle(end), max(end.Sub(start), 0)).Hours()
+		r.IdleGPUHours, idleUsers[box.Owner], idleTypes[box.Type] = r.IdleGPUHours+idle, idleUsers[box.Owner]+idle, idleTypes[box.Type]+idle
 		for start = start.In(now.Location()); start.Before(end) && gpus > 0; {
 			next := time.Date(start.Year(), start.Month(), start.Day()+1, 0, 0, 0, 0, now.Location())
 			if !next.After(start) { // This midnight was skipped by a change of the clocks.
@@ -84,7 +91,7 @@ func Summarise(boxes []*client.Box, from, now time.Time) *Report {
 		}
 	}
 	largestFirst := func(a, b Share) int { return cmp.Compare(b.GPUHours, a.GPUHours) }
-	r.ByUser, r.ByType, r.ByDay = shares(users), shares(types), shares(days)
+	r.ByUser, r.ByType, r.ByDay = shares(users, idleUsers), shares(types, idleTypes), shares(days, nil)
 	slices.SortStableFunc(r.ByUser, largestFirst)
 	slices.SortStableFunc(r.ByType, largestFirst)
 	if slices.Sort(waits); len(waits) > 0 {
@@ -96,10 +103,10 @@ func Summarise(boxes []*client.Box, from, now time.Time) *Report {
 	return r
 }
 
-func shares(hours map[string]float64) []Share {
+func shares(hours, idle map[string]float64) []Share {
 	all := []Share{}
 	for _, name := range slices.Sorted(maps.Keys(hours)) {
-		all = append(all, Share{name, hours[name]})
+		all = append(all, Share{name, hours[name], idle[name]})
 	}
 	return all
 }

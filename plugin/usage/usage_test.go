@@ -27,7 +27,7 @@ var boxes = []*client.Box{
 func TestSummariseCutsAtThePeriodAndAtMidnight(t *testing.T) {
 	want := &Report{
 		From: hour(2).Time, To: hour(31).Time, Reservations: 3, GPUHours: 10,
-		ByUser: []Share{{"=b", 6}, {"a", 4}}, ByType: []Share{{"h100", 9}, {"h100-mig-1g", 1}}, ByDay: []Share{{"2027-01-01", 7}, {"2027-01-02", 3}},
+		ByUser: []Share{{"=b", 6, 0}, {"a", 4, 0}}, ByType: []Share{{"h100", 9, 0}, {"h100-mig-1g", 1, 0}}, ByDay: []Share{{"2027-01-01", 7, 0}, {"2027-01-02", 3, 0}},
 		MeanWaitSeconds: 3600, P95WaitSeconds: 7200, LongestWaitSeconds: 7200, PromisesKept: 1, PromisesMissed: 1,
 	}
 	if diff := cmp.Diff(want, Summarise(boxes, hour(2).Time, hour(31).Time)); diff != "" {

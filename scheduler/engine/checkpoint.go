@@ -102,16 +102,16 @@ func (e *Engine) saveCheckpoint(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, checkpointTimeout)
 	defer cancel()
 	defer c.index()
-	bookings := e.bookings()
+	bookings, layouts := e.bookings(), e.layoutsByPlan()
 	names := slices.Concat(slices.Collect(maps.Keys(bookings)), slices.Collect(maps.Keys(c.stored)), slices.Collect(maps.Keys(c.timelines)))
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		plan := &v1alpha1.GPUPlan{ObjectMeta: metav1.ObjectMeta{Name: name}, Bookings: bookings[name], Limits: c.limits[name], Timelines: c.timelines[name]}
+		plan := &v1alpha1.GPUPlan{ObjectMeta: metav1.ObjectMeta{Name: name}, Bookings: bookings[name], Limits: c.limits[name], Timelines: c.timelines[name], Layouts: layouts[name]}
 		var err error
 		switch old := c.stored[name]; {
 		case old == nil:
 			plan, err = e.Custom.Plans.Create(ctx, plan, metav1.CreateOptions{})
 		case equality.Semantic.DeepEqual(old.Bookings, plan.Bookings) && equality.Semantic.DeepEqual(old.Limits, plan.Limits) &&
-			(c.urgent || equality.Semantic.DeepEqual(old.Timelines, plan.Timelines)):
+			equality.Semantic.DeepEqual(old.Layouts, plan.Layouts) && (c.urgent || equality.Semantic.DeepEqual(old.Timelines, plan.Timelines)):
 			continue
 		default:
 			plan.ResourceVersion = old.ResourceVersion
@@ -143,7 +143,9 @@ func (e *Engine) bookings() map[string][]v1alpha1.Booking {
 			stored.Reason = e.whyNoStart(entry)
 		}
 		if booking.Start > e.instant() && planned {
-			stored.SoonerZone = entry.soonerZone
+			if stored.SoonerZone = entry.soonerZone; entry.wantsRoom {
+				stored.Needs = entry.live.Terms.Count
+			}
 		}
 		switch late := entry.promise > 0 && entry.launch == nil && (!planned || booking.Start > entry.promise); {
 		case !late:
@@ -170,7 +172,17 @@ func (e *Engine) whyNoStart(entry *entry) string {
 	if entry.blocked != "" || entry.pool == nil {
 		return entry.blocked
 	}
+	var counts typeCounts
+	if t := e.types[entry.live.Type]; t != nil {
+		counts = e.countsOf(t)
+	}
 	switch nodes := entry.pool.LargestZone(); {
+	case slices.ContainsFunc(entry.request.Limits, func(l planner.Limit) bool { return l.Share > l.Capacity }):
+		return "its quota is now smaller than it is"
+	case e.onDemand(entry.live.Type) != "" && len(entry.avoid) == 0 && (nodes >= entry.request.Nodes || !counts.resliced || len(e.layouts) > 0):
+		return v1alpha1.Awaiting + e.onDemand(entry.live.Type)
+	case nodes < entry.request.Nodes && counts.spot > 0 && !entry.live.Terms.Spot:
+		return "too few of the nodes that it can use are not spot ones, and it was not given --spot"
 	case nodes < entry.request.Nodes && len(entry.avoid) > 0:
 		node := slices.Min(slices.Collect(maps.Keys(entry.avoid)))
 		return fmt.Sprintf("node %s refused it: %s", node, entry.avoid[node])
@@ -178,10 +190,10 @@ func (e *Engine) whyNoStart(entry *entry) string {
 		return "no usable node of its type matches its selectors, tolerations and volumes"
 	case nodes < entry.request.Nodes:
 		return fmt.Sprintf("it needs %d whole nodes in one zone, and no zone has more than %d that it can use", entry.request.Nodes, nodes)
-	case slices.ContainsFunc(entry.request.Limits, func(l planner.Limit) bool { return l.Share > l.Capacity }):
-		return "its quota is now smaller than it is"
 	case entry.request.End > 0:
 		return "nothing is expected to come free before its end time"
+	case slices.ContainsFunc(counts.outages, func(o v1alpha1.Outage) bool { return o.Start != nil && o.End == nil }):
+		return "no node stays in the cluster for long enough; ask for less time"
 	}
 	return "what it needs is unhealthy, or held by pods that have no end time"
 }

@@ -67,6 +67,8 @@ type Engine struct {
 	pools   map[string]*pool
 	entries map[types.UID]*entry
 	lines   map[lineKey]*line
+	// layouts are by node.
+	layouts map[string]reslicing
 
 	staleNodes sets.Set[string]
 	// stale entries have changed since the planner heard of them.
@@ -95,6 +97,7 @@ func New(config Config) *Engine {
 		plan:       planner.New(planner.Options{}),
 		types:      map[string]*v1alpha1.GPUType{},
 		disks:      map[types.NamespacedName]*v1alpha1.Disk{},
+		layouts:    map[string]reslicing{},
 		lines:      map[lineKey]*line{},
 		nodes:      map[string]*node{},
 		pools:      map[string]*pool{},
@@ -141,6 +144,7 @@ func (e *Engine) async(call func() error, done func(error)) {
 
 // run plans until ctx ends. The informers must have delivered their first lists.
 func (e *Engine) run(ctx context.Context) {
+	e.restoreLayouts()
 	for {
 		e.now = e.Clock.Now()
 		timer := e.Clock.NewTimer(e.step(ctx).Sub(e.Clock.Now()))
@@ -164,7 +168,7 @@ func (e *Engine) step(ctx context.Context) time.Time {
 	for _, f := range inbox {
 		f()
 	}
-	changed := len(e.staleNodes)+len(e.stale) > 0 || e.plan.Next() <= e.instant()
+	changed := len(e.staleNodes)+len(e.stale) > 0 || e.plan.Next() <= e.instant() || e.plan.Unsettled()
 
 	e.syncNodes()
 	for entry := range e.launching {
@@ -196,10 +200,13 @@ func (e *Engine) step(ctx context.Context) time.Time {
 	if at := e.plan.Next(); at < planner.Never {
 		next = append(next, timeOf(at))
 	}
+	if at := e.status.recountAt; !at.IsZero() {
+		next = append(next, at)
+	}
 	if len(e.launching) > 0 {
 		next = append(next, e.now.Add(launchPoll))
 	}
-	if improving || len(e.stale) > 0 {
+	if improving || len(e.stale)+len(e.staleNodes) > 0 || e.plan.Unsettled() {
 		next = append(next, e.now)
 	}
 	return slices.MinFunc(next, time.Time.Compare)

@@ -38,6 +38,8 @@ type entry struct {
 	avoidFor time.Duration
 	// soonerZone is where it could start well before it can in its disk's zone.
 	soonerZone string
+	// wantsRoom is set when another node would start it.
+	wantsRoom bool
 	// lateBecause is set while the promise cannot be kept.
 	lateBecause string
 
@@ -230,6 +232,7 @@ func (e *Engine) syncRunning(entry *entry) {
 			entry.expires = expires
 		}
 	}
+	e.endWithNodes(entry)
 	if live.State.Final() && entry.endingSince.IsZero() {
 		entry.endingSince = e.now
 	}

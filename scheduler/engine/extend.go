@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
+	"github.com/kubectl-gpu/kubectl-gpu/scheduler/planner"
 )
 
 // minCredit is the least start-up time that is worth a write to give back.
@@ -40,6 +42,7 @@ func (e *Engine) answerExtension(entry *entry) {
 	}
 	longest := e.longestEnd(entry, limit, math.MaxInt)
 	entry.answer.Longest, entry.answer.Reason = longest, "its GPUs are promised to another reservation after that"
+	entry.answer.Reason = cmp.Or(e.outageBy(entry, instant(longest)+entry.tail()+planner.Second), entry.answer.Reason)
 	if longest.Equal(limit) {
 		entry.answer.Reason = "policy lets a box run for " + human.Duration(live.Terms.HardLimit.D()) + " in all"
 	}

@@ -170,7 +170,7 @@ func (e *Engine) open(entry *entry, nodes []string) {
 
 func (e *Engine) patch(ctx context.Context, entry *entry, pod *corev1.Pod) {
 	patch := reservation.Patch{Annotations: map[string]*string{}}
-	if pod.Spec.NodeName != "" && entry.expires.After(keys.ParseTime(pod.Annotations[keys.ExpiresAt])) {
+	if pod.Spec.NodeName != "" && !entry.expires.IsZero() && !entry.expires.Equal(keys.ParseTime(pod.Annotations[keys.ExpiresAt])) {
 		patch.Annotations[keys.ExpiresAt] = new(keys.FormatTime(entry.expires))
 	}
 	if pod == entry.live.First() {
@@ -186,14 +186,20 @@ func (e *Engine) patch(ctx context.Context, entry *entry, pod *corev1.Pod) {
 			patch.Annotations[keys.EndReason], patch.ResourceVersion = new(entry.failure), pod.ResourceVersion
 		}
 	}
-	body := patch.For(pod)
+	if len(patch.Annotations) > 0 {
+		e.send(ctx, entry, pod, patch.For(pod))
+	}
+}
+
+// send patches a pod, unless this version of it has been sent the same.
+func (e *Engine) send(ctx context.Context, entry *entry, pod *corev1.Pod, body []byte, subresource ...string) {
 	sent := pod.ResourceVersion + string(body)
-	if len(patch.Annotations) == 0 || entry.patched[pod.UID] == sent {
+	if entry.patched[pod.UID] == sent {
 		return
 	}
 	entry.patched[pod.UID] = sent
 	e.async(func() error {
-		_, err := e.Core.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{})
+		_, err := e.Core.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, subresource...)
 		if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 			return nil // The informer is about to bring the news.
 		}

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/component-helpers/resource"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/scheduler/planner"
 )
 
@@ -22,6 +24,8 @@ type node struct {
 	// room is allocatable less the strangers' requests.
 	room corev1.ResourceList
 	zone string
+	// slicing is nil unless policy has the node re-sliced, and it can be.
+	slicing *hardware.Slicing
 }
 
 func (e *Engine) node(name string) *node {
@@ -38,7 +42,15 @@ func (e *Engine) setNode(object *corev1.Node, exists bool) {
 		n.object = nil
 	}
 	// Heartbeats change nothing that the plan reads.
-	if old != nil && exists && maps.Equal(old.Labels, object.Labels) && hardware.Unusable(old) == hardware.Unusable(object) &&
+	same := func(key string) bool { return old == nil || old.Annotations[key] == object.Annotations[key] }
+	if !same(keys.NodeEnd) {
+		for _, entry := range e.entries {
+			if entry.live != nil && slices.Contains(entry.live.Nodes, object.Name) {
+				e.stale.Insert(entry)
+			}
+		}
+	}
+	if old != nil && exists && same(keys.NodeEnd) && same(keys.Reslicing) && maps.Equal(old.Labels, object.Labels) && hardware.Unusable(old) == hardware.Unusable(object) &&
 		equality.Semantic.DeepEqual(old.Spec.Taints, object.Spec.Taints) &&
 		equality.Semantic.DeepEqual(old.Status.Allocatable, object.Status.Allocatable) &&
 		equality.Semantic.DeepEqual(old.Status.Capacity, object.Status.Capacity) {
@@ -72,7 +84,7 @@ func (e *Engine) setStranger(pod *corev1.Pod, present bool) {
 		return
 	}
 	requests := requestsOf(pod)
-	if old, known := n.strangers[pod.UID]; !known || !equality.Semantic.DeepEqual(old, requests) {
+	if !equality.Semantic.DeepEqual(n.strangers[pod.UID], requests) {
 		n.strangers[pod.UID] = requests
 		e.staleNodes.Insert(name)
 		// The pod is not named: its namespace may be none of the reader's business.
@@ -99,7 +111,13 @@ func (e *Engine) syncNodes() {
 			}
 			continue
 		}
-		e.plan.SetNode(e.instant(), n.describe())
+		described := n.describe()
+		described.Closed = e.closedTimes(n.object)
+		e.plan.SetNode(e.instant(), described)
+		// The controller reports the nodes that cannot be sliced as policy asks.
+		if n.slicing, _ = hardware.SlicingOf(n.object, e.policy.MIG); n.slicing == nil {
+			e.plan.Undrain(name)
+		}
 		for _, pool := range e.pools {
 			e.plan.SetMember(pool.Pool, name, e.admits(pool, n))
 		}
@@ -117,14 +135,8 @@ func (n *node) describe() planner.Node {
 			}
 		}
 	}
-	described := planner.Node{
+	return planner.Node{
 		Name: n.object.Name, Zone: n.zone, Topology: hardware.Topology(n.object),
-		CPU: n.room.Cpu().MilliValue(), Memory: n.room.Memory().Value(), Devices: map[string]int{},
+		CPU: n.room.Cpu().MilliValue(), Memory: n.room.Memory().Value(), Devices: hardware.Devices(n.room),
 	}
-	for name, quantity := range n.room {
-		if hardware.IsDevice(name) && quantity.Sign() > 0 {
-			described.Devices[string(name)] = int(quantity.Value())
-		}
-	}
-	return described
 }

@@ -29,6 +29,7 @@ type constraints struct {
 	// Other holds requests that the planner does not count, such as EFA devices.
 	Other corev1.ResourceList
 	Avoid []string
+	Spot  bool
 }
 
 type pool struct {
@@ -76,7 +77,8 @@ func (e *Engine) serves(typeName string, node *corev1.Node) bool {
 
 func (e *Engine) admits(p *pool, n *node) bool {
 	node := n.object
-	if !e.serves(p.Type, node) || hardware.Unusable(node) != "" || slices.Contains(p.Avoid, node.Name) {
+	if !e.serves(p.Type, node) || hardware.Unusable(node) != "" || slices.Contains(p.Avoid, node.Name) ||
+		!p.Spot && hardware.IsSpot(node) || hardware.AwaitsEnd(node, &e.policy) || e.layouts[node.Name].Node != "" {
 		return false
 	}
 	if matches, _ := p.affinity.Match(node); !matches {
@@ -105,7 +107,7 @@ func (e *Engine) constraintsOf(entry *entry) (constraints, error) {
 	pod := entry.live.First()
 	c := constraints{
 		Type: entry.live.Type, Device: entry.device, NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity,
-		Tolerations: pod.Spec.Tolerations, Other: requestsOf(pod), Avoid: slices.Sorted(maps.Keys(entry.avoid)),
+		Tolerations: pod.Spec.Tolerations, Other: requestsOf(pod), Avoid: slices.Sorted(maps.Keys(entry.avoid)), Spot: entry.live.Terms.Spot,
 	}
 	maps.DeleteFunc(c.Other, func(name corev1.ResourceName, _ resource.Quantity) bool {
 		return name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == entry.device

@@ -3,17 +3,16 @@ package engine
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
-	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/scheduler/planner"
 )
@@ -33,17 +32,12 @@ type statusWriter struct {
 	limiter *rate.Limiter
 	// notBefore keeps this work to a fifth of the engine's time on a large fleet.
 	notBefore, writtenAt time.Time
-	counts               map[string]typeCounts
+	// recountAt is when counts go out of date by themselves.
+	recountAt time.Time
+	counts    map[string]typeCounts
 	// pools are kept from one round to the next, so that they are not built again.
 	pools   []*pool
 	writing sets.Set[string]
-}
-
-// typeCounts change only when nodes do.
-type typeCounts struct {
-	total, unavailable, maxSize int
-	// nodes are the first few by name.
-	nodes []string
 }
 
 // publishStatus writes each type's status if it has changed, and returns when
@@ -53,6 +47,10 @@ func (e *Engine) publishStatus(ctx context.Context) time.Time {
 	refreshAt := e.now.Add(time.Hour)
 	if len(e.waiting) > 0 {
 		refreshAt = s.writtenAt.Add(queueRefresh)
+	}
+	if !s.recountAt.IsZero() && !e.now.Before(s.recountAt) {
+		s.stale, s.recountAt = true, time.Time{}
+		clear(s.counts)
 	}
 	switch {
 	case !s.stale && e.now.Before(refreshAt):
@@ -85,6 +83,8 @@ func (e *Engine) publishStatus(ctx context.Context) time.Time {
 		e.checkpoint.timelines, e.checkpoint.stale = timelines, true
 	}
 	e.findLimits()
+	e.publishDemand(ctx)
+	e.reslice()
 	s.notBefore = e.now.Add(5 * e.Clock.Since(e.now))
 	return e.now.Add(queueRefresh)
 }
@@ -140,7 +140,7 @@ func (e *Engine) timelinesOf(t *v1alpha1.GPUType) (timelines []v1alpha1.Timeline
 		total, uses := e.plan.Timeline(e.instant(), e.instant()+48*planner.Hour, name, unit)
 		timeline := v1alpha1.Timeline{Node: name, Total: total}
 		for _, use := range uses[:min(len(uses), maxTimelineSteps)] {
-			timeline.Steps = append(timeline.Steps, v1alpha1.Step{Until: int64(use.Until), Running: use.Running, Booked: use.Booked})
+			timeline.Steps = append(timeline.Steps, v1alpha1.Step{Until: int64(use.Until), Running: use.Running, Booked: use.Booked, Closed: use.Closed})
 		}
 		timelines = append(timelines, timeline)
 	}
@@ -148,13 +148,9 @@ func (e *Engine) timelinesOf(t *v1alpha1.GPUType) (timelines []v1alpha1.Timeline
 }
 
 func (e *Engine) statusOf(t *v1alpha1.GPUType) v1alpha1.GPUTypeStatus {
-	counts, known := e.status.counts[t.Name]
-	if !known {
-		counts = e.count(t, e.plainPool(t, 0))
-		e.status.counts[t.Name] = counts
-	}
+	counts := e.countsOf(t)
 	status := v1alpha1.GPUTypeStatus{
-		Total: counts.total, Unavailable: counts.unavailable, MaxSize: counts.maxSize,
+		Total: counts.total, Unavailable: counts.unavailable, Spot: counts.spot, MaxSize: counts.maxSize, OnDemand: e.onDemand(t.Name), Outages: counts.outages,
 		Free: min(e.plan.Free(e.plainRequest(t, 1)), counts.total-counts.unavailable),
 	}
 	overhead := length(e.policy.Startup.D() + e.policy.Grace.D() + e.policy.Teardown.D())
@@ -197,46 +193,11 @@ func sizesOf(perNode, maxSize int) []v1alpha1.SizeWindows {
 	return sizes
 }
 
-func (e *Engine) count(t *v1alpha1.GPUType, p *pool) typeCounts {
-	units := func(resources corev1.ResourceList) int {
-		if t.Spec.Class != v1alpha1.ClassCPU {
-			return int(resources.Name(t.Spec.Resource, "").Value())
-		}
-		return min(t.Spec.PerNode, int(min(resources.Cpu().MilliValue()/max(t.Spec.CPU.MilliValue(), 1), resources.Memory().Value()/max(t.Spec.Memory.Value(), 1))))
-	}
-	var counts typeCounts
-	wholeNodes := map[string]int{}
-	for _, n := range e.nodes {
-		if n.object == nil || !e.serves(t.Name, n.object) {
-			continue
-		}
-		total, usable := units(n.object.Status.Capacity), 0
-		if e.admits(p, n) {
-			usable = units(n.object.Status.Allocatable)
-		}
-		if t.Spec.Class == v1alpha1.ClassCPU {
-			total = units(n.object.Status.Allocatable)
-		}
-		if counts.total += total; total > 0 {
-			counts.nodes = append(counts.nodes, n.object.Name)
-		}
-		counts.unavailable += max(total-usable, 0)
-		counts.maxSize = max(counts.maxSize, min(total, t.Spec.PerNode))
-		if t.Spec.Class == v1alpha1.ClassGPU && total >= t.Spec.PerNode && wholeNodes[n.zone] < keys.MaxMembers {
-			wholeNodes[n.zone]++
-			counts.maxSize = max(counts.maxSize, wholeNodes[n.zone]*t.Spec.PerNode)
-		}
-	}
-	slices.Sort(counts.nodes)
-	counts.nodes = counts.nodes[:min(len(counts.nodes), v1alpha1.MaxTimelines)]
-	return counts
-}
-
-// findLimits works out how far each box could be extended, where a booking is
-// what limits it.
+// findLimits works out how far each box could be extended, where a booking or an
+// outage is what limits it.
 func (e *Engine) findLimits() {
 	limits := map[string][]v1alpha1.ExtensionLimit{}
-	if len(e.waiting) > 0 {
+	if len(e.waiting) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(e.status.counts)), func(c typeCounts) bool { return len(c.outages) > 0 }) {
 		maxSteps := e.plan.Steps() + limitSteps
 		var up []*entry
 		for _, entry := range e.entries {

@@ -78,7 +78,8 @@ func (p *Planner) startDue(now Time) bool {
 	for _, j := range due {
 		switch {
 		case !j.booked: // An earlier one started late and pushed it out.
-		case now-j.Give <= j.lastStart() && !slices.ContainsFunc(j.with(j.seats), func(s seat) bool { return !s.fits(j, &s.node.running) }):
+		case now-j.Give <= j.lastStart() && openUntil(j.seats, now) >= max(j.end, j.endFrom(now-j.Give)) &&
+			!slices.ContainsFunc(j.with(j.seats), func(s seat) bool { return !s.fits(j, &s.node.running) }):
 			p.run(now, j)
 		default:
 			p.unbook(j)

@@ -148,7 +148,7 @@ func (p *Planner) placeToCutIn(now Time, j *job, start Time, among []seat) []sea
 	end := j.endFrom(start)
 	overlap := func(s seat) (Time, bool) {
 		p.steps++
-		if !s.fits(j, s.runningAt(now, start)) {
+		if !s.fits(j, s.runningAt(now, start)) || s.node.openUntil(start) < end {
 			return 0, false
 		}
 		return max(end-s.freeUntil(j, start), 0), true

@@ -16,6 +16,9 @@ func (p *Planner) Extend(now Time, id string, end Time) bool {
 }
 
 func (p *Planner) tryExtend(now Time, j *job, end Time) *change {
+	if end > max(j.end, openUntil(j.seats, now)) {
+		return nil
+	}
 	return p.claim(now, j, slot{j.start, end, j.seats})
 }
 
@@ -27,6 +30,7 @@ func (p *Planner) LongestEnd(now Time, id string, limit Time, maxSteps int) Time
 	if j == nil || !j.running {
 		return 0
 	}
+	limit = min(limit, max(j.end, openUntil(j.seats, now)))
 	undisturbed := limit
 	for _, s := range j.with(j.seats) {
 		if len(s.node.bookings) > 0 {

@@ -1,6 +1,9 @@
 package planner
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Limit is something that requests share, wherever they run: a disk, which has
 // room for one, or a quota.
@@ -34,6 +37,42 @@ func (p *Planner) dropLimits(j *job) {
 			delete(p.limits, s.node.Name)
 		}
 	}
+}
+
+// Wanting returns the waiting requests, oldest first, that would start now if
+// there were more nodes. Requests that share a limit are counted together.
+func (p *Planner) Wanting(now Time) []Want {
+	var wants []Want
+	taken := map[*node]int64{}
+	queue := slices.SortedFunc(slices.Values(p.queue), func(a, b *job) int { return cmp.Compare(a.serial, b.serial) })
+	for _, j := range queue {
+		// Other bookings count against a limit, and its own does not.
+		c := change{p: p}
+		if len(j.limits) > 0 {
+			c.take(j)
+		}
+		limited := j.At > now || now > j.lastStart() || slices.ContainsFunc(j.limits, func(s seat) bool {
+			return s.node.running.cpu+taken[s.node]+s.share > s.node.capacity.cpu || s.freeUntil(j, now) < j.endFrom(now)
+		})
+		if c.undo(); limited {
+			continue
+		}
+		for _, s := range j.limits {
+			taken[s.node] += s.share
+		}
+		want := Want{Request: &j.Request, Start: Never}
+		if j.booked {
+			want.Start = j.start
+		}
+		wants = append(wants, want)
+	}
+	return wants
+}
+
+// Want is a request that waits for nothing but room, and its expected start.
+type Want struct {
+	*Request
+	Start Time
 }
 
 // with returns seats and the job's limits.

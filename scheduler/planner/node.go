@@ -17,6 +17,8 @@ type Node struct {
 	Topology    []string
 	CPU, Memory int64
 	Devices     map[string]int
+	// Closed holds the times in which nothing may run, in order of start.
+	Closed []Window
 }
 
 // Pool is the nodes that some requests may use, and the device that they ask for.
@@ -37,6 +39,15 @@ func (pool *Pool) LargestZone() int {
 	}
 	return most
 }
+
+// Has reports whether a node is in the pool.
+func (p *Planner) Has(pool *Pool, name string) bool {
+	_, member := pool.find(p.node(name))
+	return member
+}
+
+// Device returns what the pool's requests ask for.
+func (pool *Pool) Device() string { return pool.device }
 
 // seat is a node as a pool sees it.
 type seat struct {
@@ -64,12 +75,14 @@ type node struct {
 	// version is the planner's at the last time that the node gained room.
 	version uint64
 	freed   bool
+	// drain is when the node must be empty, or Never.
+	drain Time
 	// users counts the jobs that name a limit.
 	users int
 }
 
 func newNode(name string) *node {
-	return &node{Node: Node{Name: name}, names: []string{""}, timeline: []step{{}}}
+	return &node{Node: Node{Name: name}, names: []string{""}, timeline: []step{{}}, drain: Never}
 }
 
 func (p *Planner) node(name string) *node {
@@ -108,7 +121,10 @@ func (p *Planner) SetNode(now Time, spec Node) {
 			capacity.devices[i] = int16(min(max(spec.Devices[device], 0), 1<<13))
 		}
 	}
-	n.Node = spec
+	reopened := !slices.Equal(n.Closed, spec.Closed)
+	if n.Node = spec; reopened {
+		p.enforceClosures(n)
+	}
 	if capacity != n.capacity {
 		n.capacity = capacity
 		p.displaced = append(p.displaced, p.evict(now, n, nil)...)
@@ -184,7 +200,9 @@ func (p *Planner) free(n *node) {
 func (p *Planner) Free(r Request) int {
 	total := 0
 	for _, s := range r.Pool.seats {
-		total += s.units(r, &s.node.running)
+		if s.node.openUntil(p.now) > p.now {
+			total += s.units(r, &s.node.running)
+		}
 	}
 	return total
 }

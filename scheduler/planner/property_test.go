@@ -44,6 +44,9 @@ func newWorld(t *rapid.T) *world {
 		}
 		w.nodes = append(w.nodes, node)
 	}
+	if start := t0 + w.length("closes", 48*Hour); rapid.Bool().Draw(t, "maintenance") {
+		w.nodes[0].Closed = []Window{{start, start + w.length("closed for", 6*Hour)}}
+	}
 	w.nodes = append(w.nodes, Node{Name: "mixed", Zone: "a", CPU: 8, Memory: 8, Devices: map[string]int{"gpu": 6, "slice": 2}})
 	w.boot()
 	return w
@@ -193,6 +196,13 @@ func (w *world) check(*rapid.T) {
 		if w.checkPromise(b); b.Start < Never {
 			held = append(held, &run{Request: r, nodes: b.Nodes, end: b.End})
 			starts[held[len(held)-1]] = b.Start
+		}
+	}
+	for _, closed := range w.nodes[0].Closed {
+		for _, r := range held {
+			if slices.Contains(r.nodes, w.nodes[0].Name) && max(starts[r], w.now) < closed.End && r.end > closed.Start {
+				w.t.Fatalf("%s runs into maintenance", r.ID)
+			}
 		}
 	}
 	// Use can only rise when something starts, so those are the times to look at.

@@ -127,6 +127,19 @@ func (s seat) fits(j *job, used *amount) bool {
 
 // opening returns the job's first start on this seat from from to limit, or Never.
 func (s seat) opening(j *job, from, limit Time) Time {
+	for {
+		start := s.roomFrom(j, from, limit)
+		if start == Never {
+			return Never
+		}
+		if from = s.node.openFrom(start, j.endFrom(start)); from == start {
+			return start
+		}
+	}
+}
+
+// roomFrom is opening for a node that is never closed.
+func (s seat) roomFrom(j *job, from, limit Time) Time {
 	n, start, end := s.node, from, j.endFrom(from)
 	for i := n.index(from); start <= limit; i++ {
 		if i == len(n.timeline) || n.timeline[i].at >= end {
@@ -143,12 +156,13 @@ func (s seat) opening(j *job, from, limit Time) Time {
 // freeUntil returns the first time from from at which the job does not fit.
 func (s seat) freeUntil(j *job, from Time) Time {
 	n := s.node
-	for i := n.index(from); i < len(n.timeline); i++ {
+	closes := n.openUntil(from)
+	for i := n.index(from); i < len(n.timeline) && n.timeline[i].at < closes; i++ {
 		if !s.fits(j, &n.timeline[i].used) {
 			return max(from, n.timeline[i].at)
 		}
 	}
-	return Never
+	return closes
 }
 
 // vacant reports whether the job can have s just as it is.

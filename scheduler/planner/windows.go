@@ -131,6 +131,7 @@ func (p *Planner) Elsewhere(now Time, id string, pool *Pool) Booking {
 type Use struct {
 	Until           Time
 	Running, Booked int
+	Closed          bool
 }
 
 // Timeline returns how many units like r's one a node holds, and its use from
@@ -143,9 +144,16 @@ func (p *Planner) Timeline(now, end Time, name string, r Request) (total int, us
 	s := r.Pool.seats[i]
 	n, units := s.node, func(a *amount) int { return s.units(r, a) }
 	total = units(&amount{})
-	for i := n.index(now); i+1 < len(n.timeline) && n.timeline[i].at < end; i++ {
-		running := total - units(s.runningAt(now, max(now, n.timeline[i].at)))
-		uses = append(uses, Use{n.endOf(i), running, max(total-units(&n.timeline[i].used)-running, 0)})
+	for at := now; at < end; at = uses[len(uses)-1].Until {
+		i, closes := n.index(at), n.openUntil(at)
+		running := total - units(s.runningAt(now, at))
+		use := Use{Until: min(n.endOf(i), closes), Running: running, Booked: max(total-units(&n.timeline[i].used)-running, 0)}
+		if closes == at {
+			use = Use{Until: n.openFrom(at, at+1), Closed: true}
+		} else if use.Until == Never {
+			break
+		}
+		uses = append(uses, use)
 	}
 	return total, uses
 }

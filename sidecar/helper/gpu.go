@@ -69,7 +69,7 @@ func Status(info *podinfo.Info, now time.Time) string {
 	}
 	recent := notices()
 	lines := []string{fmt.Sprintf("%s (%s).", info.Left(now), what), info.ExtendHint(), persistence(info)}
-	return strings.Join(append(lines, recent[max(len(recent)-3, 0):]...), "\n") + "\n"
+	return strings.Join(slices.Concat(lines, recent[max(len(recent)-3, 0):], info.Notices), "\n") + "\n"
 }
 
 func notices() []string {

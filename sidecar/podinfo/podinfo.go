@@ -30,6 +30,8 @@ type Info struct {
 	Warm bool
 	// EndReason is set once the reservation has been ended.
 	EndReason string
+	// Notices warn of what could end the box early.
+	Notices []string
 	// Keys holds the public keys of the owner and of each guest, by user name.
 	Keys map[string][]string
 }
@@ -47,6 +49,7 @@ func Read(dir string) (*Info, error) {
 	info := &Info{
 		Name: labels[keys.Reservation], ID: labels[keys.ID], Owner: annotations[keys.Owner],
 		ExpiresAt: keys.ParseTime(annotations[keys.ExpiresAt]), Keys: map[string][]string{}, Warm: annotations[keys.Warm] != "",
+		Notices: keys.Notices(annotations),
 	}
 	info.Rank, _ = strconv.Atoi(labels[keys.Rank])
 	if reason, ended := annotations[keys.EndReason]; ended {
@@ -125,7 +128,7 @@ func (i *Info) Left(now time.Time) string {
 	if left >= 2*time.Minute {
 		text = strings.Replace(strings.TrimSuffix(left.Round(time.Minute).String(), "0s"), "h0m", "h", 1)
 	}
-	return fmt.Sprintf("%s ends in %s, at %s", i.Name, text, i.ExpiresAt.UTC().Format("Jan 2 15:04 MST"))
+	return fmt.Sprintf("%s ends in %s, at %s", i.Name, text, keys.NoticeTime(i.ExpiresAt))
 }
 
 // ExtendHint gives the command that buys more time.

@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -94,9 +95,8 @@ func (r *runner) waitForEnd(changes <-chan *podinfo.Info, stop <-chan os.Signal)
 		timer := time.After(min(nextAlarm(info, now).Sub(now), 10*time.Second))
 		select {
 		case changed := <-changes:
-			if r.info.Store(changed); changed.ExpiresAt.Sub(info.ExpiresAt) >= time.Minute && changed.EndReason == "" {
-				broadcast("Extended: " + changed.Left(time.Now()) + ".")
-			}
+			r.info.Store(changed)
+			announce(info, changed)
 		case exit := <-r.exit:
 			if exit.Cause == keys.Released {
 				return exit, "it was released."
@@ -105,6 +105,24 @@ func (r *runner) waitForEnd(changes <-chan *podinfo.Info, stop <-chan os.Signal)
 		case <-stop:
 			return keys.Exit{Cause: keys.Stopped}, "Kubernetes is stopping its pod."
 		case <-timer:
+		}
+	}
+}
+
+// announce tells every terminal what is new on the pod.
+func announce(before, after *podinfo.Info) {
+	switch moved := after.ExpiresAt.Sub(before.ExpiresAt); {
+	case after.EndReason != "":
+		return
+	case moved >= time.Minute:
+		broadcast("Extended: " + after.Left(time.Now()) + ".")
+	case moved < 0:
+		broadcast("Its node goes away sooner than was known: " + after.Left(time.Now()) + ".")
+	}
+	for _, line := range after.Notices {
+		if !slices.Contains(before.Notices, line) {
+			log.Print(printable(line))
+			broadcast(line)
 		}
 	}
 }

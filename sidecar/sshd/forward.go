@@ -68,7 +68,7 @@ func join(channel ssh.Channel, requests <-chan *ssh.Request, conn net.Conn) {
 	var copies sync.WaitGroup
 	received := make(chan struct{})
 	copies.Go(func() {
-		_, _ = copyStream(conn, channel)
+		_, _ = copyStream(conn, inUse{channel})
 		if half, ok := conn.(interface{ CloseWrite() error }); ok {
 			_ = half.CloseWrite()
 		}

@@ -46,6 +46,7 @@ func Serve() error {
 	if err != nil {
 		return err
 	}
+	go logUse()
 	access := newAccess(info.Keys)
 	if err := listen("127.0.0.1", keys.SSHPort, &server{hostKey: hostKey, access: access}); err != nil {
 		return err
@@ -167,6 +168,7 @@ func (s *server) serve(conn net.Conn) error {
 	forwards := &forwards{client: client, listeners: map[string]io.Closer{}}
 	go forwards.serve(requests)
 	for channel := range channels {
+		noteUse()
 		switch channel.ChannelType() {
 		case "session":
 			go serveSession(client, channel)

@@ -148,7 +148,7 @@ func carry(channel ssh.Channel, runner *net.UnixConn, files []*os.File) {
 	onTerminal := len(files) == 1
 	go func() {
 		// After a failed write the rest is dropped, so that the client is not stalled.
-		if _, err := copyStream(files[0], channel); err != nil {
+		if _, err := copyStream(files[0], inUse{channel}); err != nil {
 			_, _ = io.Copy(io.Discard, channel)
 		}
 		if !onTerminal {
@@ -159,8 +159,8 @@ func carry(channel ssh.Channel, runner *net.UnixConn, files []*os.File) {
 	if onTerminal {
 		output.Go(func() { copyTerminal(channel, files[0]) })
 	} else {
-		output.Go(func() { _, _ = copyStream(channel, files[1]) })
-		output.Go(func() { _, _ = copyStream(channel.Stderr(), files[2]) })
+		output.Go(func() { _, _ = copyStream(channel, inUse{files[1]}) })
+		output.Go(func() { _, _ = copyStream(channel.Stderr(), inUse{files[2]}) })
 	}
 	exit, _, err := wire.Receive[wire.Exit](runner)
 	if err != nil {

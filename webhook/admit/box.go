@@ -87,12 +87,30 @@ func (b *box) setPlacement() error {
 			spec.NodeSelector[key] = value
 		}
 	}
-	for _, toleration := range hardware.Tolerations(b.gpuType) {
+	tolerations := hardware.Tolerations(b.gpuType)
+	if b.terms.Spot {
+		tolerations = append(tolerations, hardware.SpotTolerations()...)
+	} else if b.Policy.Grow[b.terms.Type] > 0 {
+		refuseSpot(spec)
+	}
+	for _, toleration := range tolerations {
 		if !slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool { return t.MatchToleration(&toleration) }) {
 			spec.Tolerations = append(spec.Tolerations, toleration)
 		}
 	}
 	return nil
+}
+
+// refuseSpot keeps an autoscaler from buying a spot node that the scheduler would not use.
+func refuseSpot(spec *corev1.PodSpec) {
+	spec.Affinity = cmp.Or(spec.Affinity, &corev1.Affinity{})
+	spec.Affinity.NodeAffinity = cmp.Or(spec.Affinity.NodeAffinity, &corev1.NodeAffinity{})
+	required := &spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	*required = cmp.Or(hardware.WithoutNotSpot(*required), &corev1.NodeSelector{NodeSelectorTerms: make([]corev1.NodeSelectorTerm, 1)})
+	for i := range (*required).NodeSelectorTerms {
+		term := &(*required).NodeSelectorTerms[i]
+		term.MatchExpressions = append(term.MatchExpressions, hardware.NotSpot()...)
+	}
 }
 
 func (b *box) setLifetime() {

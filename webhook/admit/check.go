@@ -20,7 +20,7 @@ import (
 // requestKeys are the annotations that make up a request.
 var requestKeys = []string{
 	keys.Type, keys.GPUs, keys.CPUs, keys.Duration, keys.At, keys.Until, keys.Disk, keys.IfDiskBusy, keys.Repo, keys.Ref,
-	keys.Jupyter, keys.Profiling, keys.SSHKeys, keys.Guests,
+	keys.Jupyter, keys.Profiling, keys.Spot, keys.SSHKeys, keys.Guests,
 }
 
 // visibleDevices would override the device plugin's choice of GPUs.

@@ -14,12 +14,6 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 )
 
-// Images for a request that names none, where policy does not either.
-const (
-	defaultImage    = "docker.io/pytorch/pytorch:2.8.0-cuda12.8-cudnn9-devel"
-	defaultArmImage = "docker.io/library/python:3.13.7-bookworm"
-)
-
 const (
 	sidecarMemory      = 32 << 20
 	sidecarMemoryLimit = 256 << 20
@@ -106,11 +100,7 @@ func bytes(n int64) resource.Quantity { return *resource.NewQuantity(n, resource
 
 func (b *box) setWorkspace() {
 	workspace := b.workspace()
-	image := defaultImage
-	if b.gpuType.CPUArchitecture == "arm64" {
-		image = defaultArmImage
-	}
-	if workspace.Image = cmp.Or(workspace.Image, b.Policy.DefaultImage, image); b.terms.Reader {
+	if workspace.Image = cmp.Or(workspace.Image, b.Policy.ImageFor(b.gpuType.CPUArchitecture)); b.terms.Reader {
 		workspace.Image = b.SidecarImage
 	}
 	// The pod's own command, if it has one, becomes the runner's argument.

@@ -149,7 +149,7 @@ func readTimes(request map[string]string, class v1alpha1.Class, facts *Facts, te
 const podSecurityLabel = "pod-security.kubernetes.io/enforce"
 
 func readOptions(request map[string]string, facts *Facts, terms *keys.Terms) error {
-	for key, into := range map[string]*bool{keys.Jupyter: &terms.Jupyter, keys.Profiling: &terms.Profiling} {
+	for key, into := range map[string]*bool{keys.Jupyter: &terms.Jupyter, keys.Profiling: &terms.Profiling, keys.Spot: &terms.Spot} {
 		if text, given := request[key]; given {
 			var err error
 			if *into, err = strconv.ParseBool(strings.ToLower(strings.TrimSpace(text))); err != nil {

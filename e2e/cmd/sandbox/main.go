@@ -46,6 +46,8 @@ func run(ctx context.Context, args []string) error {
 		return errors.Join(err, errUsage)
 	case args[0] == "supervise":
 		return c.Supervise(ctx, len(args) == 3)
+	case args[0] == "registry":
+		return c.ServeRegistry()
 	case args[0] == "cloud":
 		return storage.RunCloud(ctx, c.VolumeDir())
 	case args[0] == "disks" && len(args) == 3:
