@@ -50,6 +50,7 @@ require (
 	github.com/aws/smithy-go v1.28.11 // indirect
 	github.com/google/go-containerregistry v0.22.1 // indirect
 	github.com/moby/patternmatcher v0.6.1 // indirect
+	golang.org/x/crypto/x509roots/fallback v0.0.0-20261030153154-30a33513ff6d // indirect
 )
 
 require (

@@ -4,6 +4,7 @@
 package main
 
 import (
+	// The image has no files but this program, and EC2 and registries speak TLS.
 	"errors"
 	"flag"
 	"os"

@@ -1,8 +1,7 @@
-# Everything: the components, and the default namespace for boxes.
-# To uninstall, delete only `system`, which leaves boxes and disks alone.
+# This is install.yaml. The namespace for boxes is apart, in boxes/, so that
+# uninstalling cannot delete its disks.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - crds
   - system
-  - boxes

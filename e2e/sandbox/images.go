@@ -50,7 +50,10 @@ func (c *Cluster) loadImages(ctx context.Context) error {
 	if c.Simulated {
 		return nil
 	}
-	_, err := c.loadProduct(ctx)
+	var err error
+	if !c.Bare {
+		_, err = c.loadProduct(ctx)
+	}
 	_, pauseErr := c.LoadImage(ctx, images.Spec{Name: pauseImage, Busybox: true, Config: v1.Config{Entrypoint: []string{"sleep", "infinity"}, Env: []string{"PATH=/bin"}}})
 	_, workspaceErr := c.LoadImage(ctx, Workspace())
 	return errors.Join(err, pauseErr, workspaceErr)

@@ -36,10 +36,11 @@ func (c *Cluster) Apply(ctx context.Context, yaml string) error {
 
 func (c *Cluster) applyManifests(ctx context.Context) error {
 	all, err := c.Kubectl(ctx, "", "kustomize", filepath.Join(c.Checkout, "manifests"))
-	if err != nil {
+	boxes, boxesErr := c.Kubectl(ctx, "", "kustomize", filepath.Join(c.Checkout, "manifests", "boxes"))
+	if err := errors.Join(err, boxesErr); err != nil {
 		return err
 	}
-	documents := strings.Split(all, "\n---\n")
+	documents := append(strings.Split(all, "\n---\n"), boxes)
 	if c.Simulated {
 		documents = slices.DeleteFunc(documents, func(document string) bool { return strings.Contains(document, "\nkind: Deployment\n") })
 	}
@@ -137,11 +138,12 @@ func (c *Cluster) WaitUntilReady(ctx context.Context) error {
 		if err == nil {
 			_, err = user.Admit(ctx, pod)
 		}
+		controlling, _ := user.IsRunning(ctx, keys.ControllerName)
 		// h100, b200, three slices and cpu-x86.
 		const types = 6
 		switch {
-		case fleet.Stale:
-			return errors.New("the scheduler has not started")
+		case fleet.Stale || !controlling:
+			return errors.New("the scheduler or the controller has not started")
 		case c.Empty && err != nil && strings.Contains(err.Error(), "denied the request"):
 			return nil
 		case err == nil && !c.Empty && (len(fleet.Types) < types || slices.ContainsFunc(fleet.Types, func(t v1alpha1.GPUType) bool { return t.Status.Total == t.Status.Unavailable })):

@@ -34,6 +34,9 @@ func (c *Cluster) Up(ctx context.Context) error {
 		{"Installing kubectl gpu from manifests/", c.install},
 		{"Waiting until a box can be reserved", c.WaitUntilReady},
 	}
+	if c.Bare {
+		steps = steps[:len(steps)-2]
+	}
 	for _, s := range steps {
 		if err := c.step(s.title, func() error { return s.do(ctx) }); err != nil {
 			// The folder stays, for its logs.

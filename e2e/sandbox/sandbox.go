@@ -32,6 +32,8 @@ type Cluster struct {
 	Simulated bool
 	// Empty leaves out the usual three nodes of a simulated cluster.
 	Empty bool
+	// Bare leaves out the product and its images.
+	Bare bool
 	// ServerDir, if set, holds another version of the control plane's programs.
 	ServerDir string
 	// Server is the API server's address on this machine.

@@ -5,3 +5,6 @@ metadata:
   labels:
     kubectl-gpu.dev/enabled: "true"
     pod-security.kubernetes.io/enforce: baseline
+  annotations:
+    # Deleting it would delete every disk.
+    helm.sh/resource-policy: keep

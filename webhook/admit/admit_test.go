@@ -132,11 +132,29 @@ func env(c corev1.Container, name string) string {
 	return "unset"
 }
 
+func TestAGrowingTypeRefusesSpotNodesOnceAndKeepsTheUsersSelector(t *testing.T) {
+	f := facts()
+	f.Policy.Grow = map[string]int{"h100": 4}
+	for _, spec := range []string{"", "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: a, operator: Exists}]}]}}}"} {
+		once, asked := admitted(t, f, "", spec), admitted(t, f, "spot=true", spec)
+		twice := once.DeepCopy()
+		_, err := Admit(twice, f)
+		if diff := cmp.Diff(once, twice); err != nil || diff != "" || cmp.Equal(once.Spec.Affinity, asked.Spec.Affinity) {
+			t.Errorf("%v %v\n%s", once.Spec.Affinity, err, diff)
+		}
+		both := reservation.Group([]corev1.Pod{*once})
+		both = append(both, reservation.Group([]corev1.Pod{*asked})...)
+		if diff := cmp.Diff(both[1].Options().NodeAffinity, both[0].Options().NodeAffinity); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
 func TestBoxGetsExactlyItsShare(t *testing.T) {
 	pod := admitted(t, facts(), "gpus=2", "")
 	requests, workspace := podresource.PodRequests(pod, podresource.PodResourcesOptions{}), pod.Spec.Containers[0]
 	got := []string{requests.Cpu().String(), requests.Memory().String(), requests.Name("nvidia.com/gpu", "").String(), workspace.Resources.Limits.Cpu().String(), env(workspace, "MAX_JOBS"), workspace.Image}
-	if diff := cmp.Diff([]string{"40", "400Gi", "2", "0", "40", defaultImage}, got); diff != "" || len(requests) != 3 {
+	if diff := cmp.Diff([]string{"40", "400Gi", "2", "0", "40", facts().Policy.ImageFor("")}, got); diff != "" || len(requests) != 3 {
 		t.Errorf("%v\n%s", requests, diff)
 	}
 	if whole := admitted(t, facts(), "gpus=16", "").Spec.Containers[0].Resources.Limits; whole.Name("vpc.amazonaws.com/efa", "").Value() != 32 {
