@@ -161,6 +161,7 @@ func (tm *team) crashAtEachStep() (stop func() int) {
 			}
 			if pid := world.Programs().PID("controller"); pid != 0 && ctx.Err() == nil {
 				if process, err := os.FindProcess(pid); err == nil && process.Kill() == nil {
+					dropLease(tm.T, "controller")
 					count++
 				}
 			}

@@ -11,10 +11,13 @@ import (
 	"testing"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/e2e/fleet"
 	. "github.com/kubectl-gpu/kubectl-gpu/e2e/harness"
@@ -127,9 +130,7 @@ func stop(t *testing.T, name string) (resume func()) {
 	t.Helper()
 	Check(t, world.Programs().Kill(t.Context(), name))
 	if name == "scheduler" || name == "controller" {
-		// Its successor need not wait for the lease to run out.
-		_, err := world.Kubectl(t.Context(), "", "delete", "lease", "--namespace=kubectl-gpu-system", "kubectl-gpu-"+name)
-		Check(t, err)
+		dropLease(t, name)
 	}
 	resume = func() {
 		Check(t, world.Programs().Start(name))
@@ -137,6 +138,14 @@ func stop(t *testing.T, name string) (resume func()) {
 	}
 	t.Cleanup(resume)
 	return resume
+}
+
+// dropLease spares a dead leader's successor the wait for its lease to run out.
+func dropLease(t testing.TB, name string) {
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: keys.SystemNamespace, Name: "kubectl-gpu-" + name}}
+	if err := client.IgnoreNotFound(world.Admin.Delete(context.Background(), lease)); err != nil {
+		t.Error(err)
+	}
 }
 
 // about checks that a time is within the start-up, grace and teardown of another.

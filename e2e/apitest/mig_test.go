@@ -65,8 +65,10 @@ func TestNodesAreSlicedForTheQueueAndNeverAgainstAPromise(t *testing.T) {
 		var plan v1alpha1.GPUPlan
 		return cmp.Or(world.Admin.Get(t.Context(), client.ObjectKey{Name: tm.gpu}, &plan), Want(len(plan.Layouts) == 1, "the plan has no layout"))
 	})
-	stop(t, "scheduler")()
-	tm.Available(tm.gpu, func(a plugin.Availability) bool { return a.Free == 0 && a.Unavailable == 8 })
+	stop(t, "scheduler")
+	Check(t, world.Programs().Start("scheduler"))
+	tm.queue("too-late")
+	tm.GPU("cancel too-late").Expect(0)
 	resume()
 	tm.Becomes("slice", v1alpha1.Active, "")
 	tm.take("whole -g 4")

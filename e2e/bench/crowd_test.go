@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
@@ -23,7 +22,7 @@ import (
 
 func inParallel(b *testing.B, from, to int, do func(int) error) {
 	var group errgroup.Group
-	group.SetLimit(16)
+	group.SetLimit(32)
 	for i := from; i < to; i++ {
 		group.Go(func() error { return do(i) })
 	}
@@ -43,10 +42,7 @@ func BenchmarkCrowd(b *testing.B) {
 	w := start(b, sandbox.Cluster{Simulated: true})
 	// Its pods go with the cluster, which is much faster than ending each.
 	u := (&User{World: w, T: b, Namespace: "gpu-boxes"}).As("user1")
-	u.Reserve("box -t h100")
-	u.Reserve("past -t h100")
-	u.GPU("cancel past").Expect(0)
-	u.Gone("past")
+	prepare(u)
 	lines, alone := []string{"list", "show box", "debug past", "availability"}, map[string]samples{}
 	for _, line := range lines {
 		alone[line] = sample(u, line, 20)
@@ -58,18 +54,14 @@ func BenchmarkCrowd(b *testing.B) {
 	other, err := w.Client(b.Context(), "user2")
 	Check(b, err)
 	other.Namespace = u.Namespace
+	crowd := people(b, w)
 	took := timed(func() {
 		inParallel(b, 0, live, func(i int) error {
 			pod, err := other.Pod(plugin.Request{Name: fmt.Sprint("r", i), Type: "h100", Disk: "none"})
 			if err != nil {
 				return err
 			}
-			config, err := w.Config("admin")
-			if err != nil {
-				return err
-			}
-			config.Impersonate.UserName, config.Impersonate.Groups = fmt.Sprint("person", i%1000), []string{sandbox.UserGroup}
-			_, err = kubernetes.NewForConfigOrDie(config).CoreV1().Pods(u.Namespace).Create(b.Context(), pod, metav1.CreateOptions{})
+			_, err = crowd[i%len(crowd)].CoreV1().Pods(u.Namespace).Create(b.Context(), pod, metav1.CreateOptions{})
 			return err
 		})
 		for active := 0; active <= live; time.Sleep(2 * time.Second) {
@@ -98,4 +90,5 @@ func BenchmarkCrowd(b *testing.B) {
 	for _, line := range lines {
 		report(line+" in the crowd; alone", sample(u, line, 20), alone[line])
 	}
+	timeCommands(u, false)
 }

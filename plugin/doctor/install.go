@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
+	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/api/version"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
 )
@@ -78,9 +80,9 @@ func (e *exam) guards(ctx context.Context) (string, error) {
 
 func (e *exam) storage(ctx context.Context) (string, error) {
 	classes, err := e.Core.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
-	if apierrors.IsForbidden(err) && len(e.fleet.Types) > 0 {
+	if i := slices.IndexFunc(e.fleet.Types, func(t v1alpha1.GPUType) bool { return t.Status.MaxSize > 0 }); apierrors.IsForbidden(err) && i >= 0 {
 		// The webhook can look where a user cannot.
-		if _, refusal := e.try(ctx, client.Request{Type: e.fleet.Types[0].Name, WaitForDisk: true}); refusal == nil {
+		if _, refusal := e.try(ctx, client.Request{Type: e.fleet.Types[i].Name, WaitForDisk: true}); refusal == nil {
 			return "you can have a disk", nil
 		} else if strings.Contains(refusal.Error(), "StorageClass") {
 			e.find(Fault, client.Explain(refusal).Error(), "Pass that on to an admin.")

@@ -151,7 +151,7 @@ func (e *Engine) bookings() map[string][]v1alpha1.Booking {
 		case !late:
 			entry.lateBecause = ""
 		case entry.lateBecause == "":
-			entry.lateBecause = cmp.Or(entry.blocked, e.lastLoss, "a box before it is slow to leave, or the scheduler was down")
+			entry.lateBecause = cmp.Or(entry.blocked, e.lastLoss[entry.live.Type], "a box before it is slow to leave, or the scheduler was down")
 			e.Events.Eventf(entry.live.First(), nil, corev1.EventTypeWarning, "StartDelayed", "Planning",
 				"The promised start cannot be kept: %s", entry.lateBecause)
 			fallthrough

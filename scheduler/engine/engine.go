@@ -80,8 +80,8 @@ type Engine struct {
 	starting sets.Set[*entry]
 	// pending entries may have something to carry out.
 	pending sets.Set[*entry]
-	// lastLoss is the latest way in which capacity was lost.
-	lastLoss string
+	// lastLoss is the latest way in which each type lost capacity.
+	lastLoss map[string]string
 
 	checkpoint checkpoint
 	status     statusWriter
@@ -97,6 +97,7 @@ func New(config Config) *Engine {
 		plan:       planner.New(planner.Options{}),
 		types:      map[string]*v1alpha1.GPUType{},
 		disks:      map[types.NamespacedName]*v1alpha1.Disk{},
+		lastLoss:   map[string]string{},
 		layouts:    map[string]reslicing{},
 		lines:      map[lineKey]*line{},
 		nodes:      map[string]*node{},

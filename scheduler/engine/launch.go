@@ -89,7 +89,7 @@ func (e *Engine) watchLaunch(entry *entry) {
 // doubles with each refusal.
 func (e *Engine) avoid(entry *entry, refusal gate.Refusal) {
 	entry.avoid[refusal.Node] = refusal.Reason
-	e.lastLoss = fmt.Sprintf("node %s refused a box: %s", refusal.Node, refusal.Reason)
+	e.lastLoss[entry.live.Type] = fmt.Sprintf("node %s refused a box: %s", refusal.Node, refusal.Reason)
 	entry.avoidFor = min(max(2*entry.avoidFor, time.Minute), 24*time.Hour)
 	e.Clock.AfterFunc(entry.avoidFor, func() {
 		e.post(func() {

@@ -22,8 +22,9 @@ type node struct {
 	object    *corev1.Node
 	strangers map[types.UID]corev1.ResourceList
 	// room is allocatable less the strangers' requests.
-	room corev1.ResourceList
-	zone string
+	room   corev1.ResourceList
+	zone   string
+	closed []planner.Window
 	// slicing is nil unless policy has the node re-sliced, and it can be.
 	slicing *hardware.Slicing
 }
@@ -58,9 +59,9 @@ func (e *Engine) setNode(object *corev1.Node, exists bool) {
 	}
 	switch {
 	case !exists:
-		e.lastLoss = "node " + object.Name + " was removed"
+		e.noteLoss(object, "node "+object.Name+" was removed")
 	case old != nil:
-		e.lastLoss = "node " + object.Name + " is " + cmp.Or(hardware.Unusable(object), "not as it was")
+		e.noteLoss(old, "node "+object.Name+" is "+cmp.Or(hardware.Unusable(object), "not as it was"))
 	}
 	e.staleNodes.Insert(object.Name)
 	clear(e.status.counts)
@@ -88,7 +89,16 @@ func (e *Engine) setStranger(pod *corev1.Pod, present bool) {
 		n.strangers[pod.UID] = requests
 		e.staleNodes.Insert(name)
 		// The pod is not named: its namespace may be none of the reader's business.
-		e.lastLoss = "a pod that kubectl gpu does not schedule took room on node " + name
+		e.noteLoss(n.object, "a pod that kubectl gpu does not schedule took room on node "+name)
+	}
+}
+
+// noteLoss keeps the reason to give those of a node's types whose start turns out to be late.
+func (e *Engine) noteLoss(node *corev1.Node, reason string) {
+	for name := range e.types {
+		if node != nil && e.serves(name, node) {
+			e.lastLoss[name] = reason
+		}
 	}
 }
 
@@ -112,7 +122,10 @@ func (e *Engine) syncNodes() {
 			continue
 		}
 		described := n.describe()
-		described.Closed = e.closedTimes(n.object)
+		if described.Closed = e.closedTimes(n.object); len(described.Closed) > 0 && !slices.Equal(described.Closed, n.closed) {
+			e.noteLoss(n.object, "node "+name+" has maintenance, or is leaving the cluster")
+		}
+		n.closed = described.Closed
 		e.plan.SetNode(e.instant(), described)
 		// The controller reports the nodes that cannot be sliced as policy asks.
 		if n.slicing, _ = hardware.SlicingOf(n.object, e.policy.MIG); n.slicing == nil {

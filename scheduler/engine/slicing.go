@@ -57,6 +57,7 @@ func (e *Engine) reslice() {
 			e.layouts[change.Node] = reslicing{v1alpha1.NodeLayout{Node: change.Node, Sliced: change.Layout.Sliced(), Asked: *wholeSeconds(e.instant())}, plan}
 			e.staleNodes.Insert(change.Node)
 			e.plan.Undrain(change.Node)
+			clear(e.status.counts)
 		}
 	}
 }
@@ -77,6 +78,7 @@ func (e *Engine) settleLayouts() (underWay []slicer.Change) {
 			e.staleNodes.Insert(name)
 		}
 		delete(e.layouts, name)
+		clear(e.status.counts)
 		e.checkpoint.stale = true
 	}
 	return underWay
