@@ -77,6 +77,9 @@ func schedule(ctx context.Context, cmd *cobra.Command, opts *options.Options) er
 	if config.Custom, err = clientset.NewForConfig(completed.KubeConfig); err != nil {
 		return err
 	}
+	for name, profile := range scheduler.Profiles {
+		scheduler.Profiles[name] = quietProfile{profile}
+	}
 	config.Core, config.Informers, config.Clock = completed.Client, completed.InformerFactory, clock.RealClock{}
 	config.InCache = func(pod *corev1.Pod) bool {
 		_, err := scheduler.Cache.GetPod(pod)

@@ -3,6 +3,8 @@
 package clientset
 
 import (
+	"context"
+	"encoding/json"
 	"net/http"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -53,6 +55,23 @@ func NewForConfig(config *rest.Config) (*Clientset, error) {
 		return nil, err
 	}
 	return New(config, httpClient)
+}
+
+// StorePlan creates or updates a plan, and gives it its new version. Only that is read back.
+func (c *Clientset) StorePlan(ctx context.Context, plan *v1alpha1.GPUPlan) error {
+	request := c.rest.Post().Resource("gpuplans")
+	if plan.ResourceVersion != "" {
+		request = c.rest.Put().Resource("gpuplans").Name(plan.Name)
+	}
+	result := request.SetHeader("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1").Body(plan).Do(ctx)
+	if err := result.Error(); err != nil {
+		return err
+	}
+	var stored metav1.PartialObjectMetadata
+	body, _ := result.Raw() // Its error is the one above.
+	err := json.Unmarshal(body, &stored)
+	plan.ResourceVersion = stored.ResourceVersion
+	return err
 }
 
 // Records returns the client for one namespace's records.

@@ -25,16 +25,19 @@ type GPUPlan struct {
 
 	// Bookings holds every reservation that waits.
 	// +optional
-	// +listType=atomic
-	Bookings []Booking `json:"bookings,omitempty"`
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=string
+	Bookings Bookings `json:"bookings,omitempty"`
 	// Limits holds the live boxes whose extension a booking limits, soonest end first.
 	// +optional
-	// +listType=atomic
-	Limits []ExtensionLimit `json:"limits,omitempty"`
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=string
+	Limits ExtensionLimits `json:"limits,omitempty"`
 	// Timelines hold the first MaxTimelines nodes, by name.
 	// +optional
-	// +listType=atomic
-	Timelines []Timeline `json:"timelines,omitempty"`
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=string
+	Timelines Timelines `json:"timelines,omitempty"`
 	// Layouts are for the controller to apply. Their nodes are empty, and kept so.
 	// +optional
 	// +listType=atomic

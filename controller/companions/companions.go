@@ -5,6 +5,8 @@ package companions
 import (
 	"context"
 	"errors"
+	"maps"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -30,9 +32,22 @@ type Controller struct {
 func (c *Controller) Setup(manager ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(manager).Named("companions").
 		WithOptions(controller.Options{MaxConcurrentReconciles: boxes.Workers}).
-		Watches(&corev1.Pod{}, boxes.Enqueue).Watches(&corev1.Service{}, boxes.Enqueue).
+		Watches(&corev1.Pod{}, boxes.Enqueue, boxes.OnChange(sameAccess)).Watches(&corev1.Service{}, boxes.Enqueue).
 		Watches(&rbacv1.Role{}, boxes.Enqueue).Watches(&rbacv1.RoleBinding{}, boxes.Enqueue).
 		Complete(c)
+}
+
+// sameAccess reports whether a change to a pod, such as its start, is none of this controller's business.
+func sameAccess(a, b *corev1.Pod) bool {
+	kept := func(from, in map[string]string) bool {
+		for key, value := range from {
+			if in[key] != value && (key == keys.Guests || !strings.HasPrefix(key, keys.Prefix)) {
+				return false
+			}
+		}
+		return true
+	}
+	return a.UID == b.UID && maps.Equal(a.Labels, b.Labels) && kept(a.Annotations, b.Annotations) && kept(b.Annotations, a.Annotations)
 }
 
 // Reconcile implements reconcile.Reconciler.

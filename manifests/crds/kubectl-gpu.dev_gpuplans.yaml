@@ -30,40 +30,7 @@ spec:
             type: string
           bookings:
             description: Bookings holds every reservation that waits.
-            items:
-              description: Booking is a waiting reservation's place in the plan.
-              properties:
-                needs:
-                  description: Needs is how many units it is short of, when it waits
-                    for nothing but room.
-                  type: integer
-                nodes:
-                  description: Nodes are in order of rank.
-                  items:
-                    type: string
-                  type: array
-                reason:
-                  description: Reason says why there is no start, or why the start
-                    is after the promise.
-                  type: string
-                soonerZone:
-                  description: SoonerZone is where it could have started much sooner,
-                    if its disk were there.
-                  type: string
-                start:
-                  description: |-
-                    Start is the expected start in Unix milliseconds, or unset when none can
-                    be foreseen.
-                  format: int64
-                  type: integer
-                uid:
-                  description: UID is that of the reservation's rank 0 pod.
-                  type: string
-              required:
-              - uid
-              type: object
-            type: array
-            x-kubernetes-list-type: atomic
+            type: string
           kind:
             description: |-
               Kind is a string value representing the REST resource this object represents.
@@ -99,68 +66,12 @@ spec:
           limits:
             description: Limits holds the live boxes whose extension a booking limits,
               soonest end first.
-            items:
-              description: ExtensionLimit is how far a box can be extended without
-                breaking a promise.
-              properties:
-                uid:
-                  description: |-
-                    UID is a type that holds unique ID values, including UUIDs.  Because we
-                    don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                    intent and helps make sure that UIDs and names do not get conflated.
-                  type: string
-                until:
-                  format: date-time
-                  type: string
-              required:
-              - uid
-              - until
-              type: object
-            type: array
-            x-kubernetes-list-type: atomic
+            type: string
           metadata:
             type: object
           timelines:
             description: Timelines hold the first MaxTimelines nodes, by name.
-            items:
-              description: Timeline is how one node's units of a type are planned
-                to be used.
-              properties:
-                node:
-                  type: string
-                steps:
-                  items:
-                    description: Step is a node's use until a time. The first begins
-                      now.
-                    properties:
-                      booked:
-                        type: integer
-                      closed:
-                        description: Closed is set during maintenance, and after the
-                          node's end.
-                        type: boolean
-                      running:
-                        type: integer
-                      until:
-                        description: Until is in Unix milliseconds.
-                        format: int64
-                        type: integer
-                    required:
-                    - booked
-                    - running
-                    - until
-                    type: object
-                  type: array
-                total:
-                  description: Total is the units that boxes can have, and is 0 on
-                    a node that is unavailable.
-                  type: integer
-              required:
-              - node
-              - total
-              type: object
-            type: array
-            x-kubernetes-list-type: atomic
+            type: string
         type: object
     served: true
     storage: true

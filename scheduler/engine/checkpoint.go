@@ -109,13 +109,13 @@ func (e *Engine) saveCheckpoint(ctx context.Context) error {
 		var err error
 		switch old := c.stored[name]; {
 		case old == nil:
-			plan, err = e.Custom.Plans.Create(ctx, plan, metav1.CreateOptions{})
-		case equality.Semantic.DeepEqual(old.Bookings, plan.Bookings) && equality.Semantic.DeepEqual(old.Limits, plan.Limits) &&
+			err = e.Custom.StorePlan(ctx, plan)
+		case slices.EqualFunc(old.Bookings, plan.Bookings, sameBooking) && slices.EqualFunc(old.Limits, plan.Limits, sameLimit) &&
 			equality.Semantic.DeepEqual(old.Layouts, plan.Layouts) && (c.urgent || equality.Semantic.DeepEqual(old.Timelines, plan.Timelines)):
 			continue
 		default:
 			plan.ResourceVersion = old.ResourceVersion
-			plan, err = e.Custom.Plans.Update(ctx, plan, metav1.UpdateOptions{})
+			err = e.Custom.StorePlan(ctx, plan)
 		}
 		if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
 			// A write whose answer was lost, or someone's edit.
@@ -131,10 +131,19 @@ func (e *Engine) saveCheckpoint(ctx context.Context) error {
 	return nil
 }
 
+func sameBooking(a, b v1alpha1.Booking) bool {
+	return a.UID == b.UID && a.Start == b.Start && slices.Equal(a.Nodes, b.Nodes) && a.Reason == b.Reason && a.SoonerZone == b.SoonerZone && a.Needs == b.Needs
+}
+
+func sameLimit(a, b v1alpha1.ExtensionLimit) bool { return a.UID == b.UID && a.Until.Equal(&b.Until) }
+
 // bookings returns the place of every waiting reservation, by type.
 func (e *Engine) bookings() map[string][]v1alpha1.Booking {
 	byType := map[string][]v1alpha1.Booking{}
 	for entry := range e.waiting {
+		if entry.launch != nil && entry.promise == 0 {
+			continue // It has been told nothing that a new leader would have to keep.
+		}
 		stored := v1alpha1.Booking{UID: entry.uid}
 		booking, planned := e.plan.Lookup(entry.request.ID)
 		if planned && booking.Start < planner.Never {

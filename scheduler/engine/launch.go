@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	launchPoll = 250 * time.Millisecond
+	launchPoll    = 250 * time.Millisecond
+	bindHeadStart = 30 * time.Millisecond
 	// refusalPatience is how long a stock filter may refuse a planned node
 	// before the request is planned elsewhere.
 	refusalPatience = 3 * time.Second
@@ -45,6 +46,10 @@ func (e *Engine) launch(entry *entry, booking planner.Booking) {
 	e.launching.Insert(entry)
 	e.pending.Insert(entry)
 	e.checkpoint.claim(entry.uid, booking)
+	// The figures can wait for the bind, unless starts never stop coming.
+	if s := &e.status; !s.stale {
+		s.notBefore = latest(s.notBefore, e.now.Add(bindHeadStart))
+	}
 }
 
 // watchLaunch gives up a start that is not going to be bound.
