@@ -5,7 +5,6 @@ package companions
 import (
 	"context"
 	"errors"
-	"maps"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -41,13 +40,14 @@ func (c *Controller) Setup(manager ctrl.Manager) error {
 func sameAccess(a, b *corev1.Pod) bool {
 	kept := func(from, in map[string]string) bool {
 		for key, value := range from {
-			if in[key] != value && (key == keys.Guests || !strings.HasPrefix(key, keys.Prefix)) {
+			// Users' labels, logins and keys have prefixes of their own, within our domain.
+			if in[key] != value && (key == keys.Guests || strings.Contains(key, "."+keys.Prefix)) {
 				return false
 			}
 		}
 		return true
 	}
-	return a.UID == b.UID && maps.Equal(a.Labels, b.Labels) && kept(a.Annotations, b.Annotations) && kept(b.Annotations, a.Annotations)
+	return a.UID == b.UID && kept(a.Labels, b.Labels) && kept(b.Labels, a.Labels) && kept(a.Annotations, b.Annotations) && kept(b.Annotations, a.Annotations)
 }
 
 // Reconcile implements reconcile.Reconciler.

@@ -11,8 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
@@ -32,10 +34,17 @@ type Controller struct {
 func (c *Controller) Setup(manager ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(manager).Named("notices").
 		WithOptions(controller.Options{MaxConcurrentReconciles: boxes.Workers}).
-		Watches(&corev1.Pod{}, boxes.Enqueue, boxes.OnChange(func(a, b *corev1.Pod) bool { return a.Annotations[keys.ExpiresAt] == b.Annotations[keys.ExpiresAt] })).
+		Watches(&corev1.Pod{}, boxes.Enqueue, builder.WithPredicates(predicate.NewPredicateFuncs(c.isOnGoingNode))).
 		Watches(&corev1.Node{}, boxes.EnqueueOnNode(c.Client), boxes.OnChange(func(a, b *corev1.Node) bool { return isGoing(a) == isGoing(b) })).
 		Watches(&v1alpha1.GPUPolicy{}, boxes.EnqueueOnNode(c.Client)).
 		Complete(c)
+}
+
+// isOnGoingNode catches a box that was bound just as its node began to go.
+func (c *Controller) isOnGoingNode(object client.Object) bool {
+	pod, _ := object.(*corev1.Pod)
+	var node corev1.Node
+	return pod.Spec.NodeName != "" && c.Client.Get(context.Background(), client.ObjectKey{Name: pod.Spec.NodeName}, &node, client.UnsafeDisableDeepCopy) == nil && isGoing(&node)
 }
 
 // isGoing counts a cordon too, which is all that AWS's termination handler does by default.

@@ -218,7 +218,7 @@ func (f *Fleet) Fit(family string, memory int64, count int, duration time.Durati
 
 // Timelines returns the plan for a type's nodes.
 func (c *Client) Timelines(ctx context.Context, gpuType string) ([]v1alpha1.Timeline, error) {
-	plan, err := c.Custom.Plans.Get(ctx, gpuType, metav1.GetOptions{})
+	plan, err := c.Custom.Plans.Get(ctx, gpuType+v1alpha1.OutlookSuffix, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}

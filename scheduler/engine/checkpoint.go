@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -75,60 +76,85 @@ func (c *checkpoint) booking(entry *entry) planner.Booking {
 	return booking
 }
 
-// claim makes the checkpoint urgent if it has given another reservation any of
-// the time that uid is about to take.
-func (c *checkpoint) claim(uid types.UID, taken planner.Booking) {
+// claim makes the checkpoint urgent if uid is about to take time that it gives to
+// another reservation. A booking that is still where it was stored fits beside uid.
+func (e *Engine) claim(uid types.UID, taken planner.Booking) {
+	c := &e.checkpoint
 	c.stale = true
 	for _, node := range taken.Nodes {
-		for _, booking := range c.byNode[node] {
-			c.urgent = c.urgent || booking.UID != uid && planner.Time(booking.Start) < taken.End
+		for _, stored := range c.byNode[node] {
+			if stored.UID != uid && planner.Time(stored.Start) < taken.End && e.waiting.Has(e.entries[stored.UID]) {
+				now, _ := e.plan.Lookup(string(stored.UID))
+				c.urgent = c.urgent || now.Start != planner.Time(stored.Start) || !slices.Equal(now.Nodes, stored.Nodes)
+			}
 		}
 	}
 }
 
-func (c *checkpoint) due(now time.Time) time.Time {
-	if c.stale {
-		return c.savedAt.Add(checkpointInterval)
+func (e *Engine) checkpointDue() time.Time {
+	if c := &e.checkpoint; c.stale {
+		return latest(c.savedAt.Add(checkpointInterval), e.quietUntil)
 	}
-	return now.Add(time.Hour)
+	return e.now.Add(time.Hour)
 }
 
 // saveCheckpoint writes the plans that have changed, if it is time to.
 func (e *Engine) saveCheckpoint(ctx context.Context) error {
 	c := &e.checkpoint
-	if !c.urgent && e.now.Before(c.due(e.now)) {
+	if !c.urgent && e.now.Before(e.checkpointDue()) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkpointTimeout)
 	defer cancel()
 	defer c.index()
-	bookings, layouts := e.bookings(), e.layoutsByPlan()
-	names := slices.Concat(slices.Collect(maps.Keys(bookings)), slices.Collect(maps.Keys(c.stored)), slices.Collect(maps.Keys(c.timelines)))
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		plan := &v1alpha1.GPUPlan{ObjectMeta: metav1.ObjectMeta{Name: name}, Bookings: bookings[name], Limits: c.limits[name], Timelines: c.timelines[name], Layouts: layouts[name]}
-		var err error
-		switch old := c.stored[name]; {
-		case old == nil:
-			err = e.Custom.StorePlan(ctx, plan)
-		case slices.EqualFunc(old.Bookings, plan.Bookings, sameBooking) && slices.EqualFunc(old.Limits, plan.Limits, sameLimit) &&
-			equality.Semantic.DeepEqual(old.Layouts, plan.Layouts) && (c.urgent || equality.Semantic.DeepEqual(old.Timelines, plan.Timelines)):
+	plans := map[string]*v1alpha1.GPUPlan{}
+	plan := func(name string) *v1alpha1.GPUPlan {
+		plans[name] = cmp.Or(plans[name], &v1alpha1.GPUPlan{ObjectMeta: metav1.ObjectMeta{Name: name}})
+		return plans[name]
+	}
+	for name := range c.stored {
+		plan(name)
+	}
+	for name, bookings := range e.bookings() {
+		plan(name).Bookings = bookings
+	}
+	for name, layouts := range e.layoutsByPlan() {
+		plan(name).Layouts = layouts
+	}
+	for name, timelines := range c.timelines {
+		plan(name+v1alpha1.OutlookSuffix).Timelines, plan(name+v1alpha1.OutlookSuffix).Limits = timelines, c.limits[name]
+	}
+	for _, name := range slices.Sorted(maps.Keys(plans)) {
+		if c.urgent && strings.HasSuffix(name, v1alpha1.OutlookSuffix) {
 			continue
-		default:
-			plan.ResourceVersion = old.ResourceVersion
-			err = e.Custom.StorePlan(ctx, plan)
 		}
-		if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
-			// A write whose answer was lost, or someone's edit.
-			err = cmp.Or(e.loadCheckpoint(ctx), err)
-		}
-		if err != nil {
+		if err := e.storePlan(ctx, plans[name]); err != nil {
 			return fmt.Errorf("writing GPUPlan %s: %w", name, err)
 		}
-		c.stored[name], c.savedAt = plan, e.now
 	}
-	// An urgent write leaves the timelines of other types for later.
+	// An urgent write leaves the outlooks for later.
 	c.stale, c.urgent = c.urgent, false
 	return nil
+}
+
+func (e *Engine) storePlan(ctx context.Context, plan *v1alpha1.GPUPlan) error {
+	c := &e.checkpoint
+	if old := c.stored[plan.Name]; old != nil {
+		if slices.EqualFunc(old.Bookings, plan.Bookings, sameBooking) && slices.EqualFunc(old.Limits, plan.Limits, sameLimit) &&
+			equality.Semantic.DeepEqual(old.Layouts, plan.Layouts) && equality.Semantic.DeepEqual(old.Timelines, plan.Timelines) {
+			return nil
+		}
+		plan.ResourceVersion = old.ResourceVersion
+	}
+	err := e.Custom.StorePlan(ctx, plan)
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
+		// A write whose answer was lost, or someone's edit.
+		return cmp.Or(e.loadCheckpoint(ctx), err)
+	}
+	if err == nil {
+		c.stored[plan.Name], c.savedAt = plan, e.now
+	}
+	return err
 }
 
 func sameBooking(a, b v1alpha1.Booking) bool {

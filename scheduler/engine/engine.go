@@ -78,6 +78,11 @@ type Engine struct {
 	waiting, unpromised, launching sets.Set[*entry]
 	// starting entries are bound, and may still be owed their start-up time.
 	starting sets.Set[*entry]
+	// pollAt and creditAt are when the launching and the starting are next looked at.
+	// Doing that at every step would make a burst of starts quadratic.
+	pollAt, creditAt time.Time
+	// quietUntil keeps work that can wait out of the way of a bind.
+	quietUntil time.Time
 	// pending entries may have something to carry out.
 	pending sets.Set[*entry]
 	// lastLoss is the latest way in which each type lost capacity.
@@ -171,14 +176,17 @@ func (e *Engine) step(ctx context.Context) time.Time {
 	}
 	changed := len(e.staleNodes)+len(e.stale) > 0 || e.plan.Next() <= e.instant() || e.plan.Unsettled()
 
-	e.syncNodes()
-	for entry := range e.launching {
-		e.watchLaunch(entry)
+	poll := len(e.staleNodes) > 0 || !e.now.Before(e.pollAt)
+	if e.syncNodes(); poll {
+		for entry := range e.launching {
+			e.watchLaunch(entry)
+		}
+		e.pollAt = e.now.Add(launchPoll)
 	}
 	e.syncEntries()
 	improving := true
-	if e.advance(); len(e.pending) == 0 {
-		// Starts and promises come first. This runs on the next step, at once.
+	if e.advance(); len(e.pending) == 0 && !e.now.Before(e.quietUntil) {
+		// Starts and promises come first. This runs on a later step.
 		before := e.plan.Steps()
 		improving = e.plan.Improve(e.instant())
 		changed = changed || e.plan.Steps() != before
@@ -197,7 +205,7 @@ func (e *Engine) step(ctx context.Context) time.Time {
 	}
 	clear(e.pending)
 
-	next := []time.Time{e.now.Add(time.Hour), e.publishStatus(ctx), e.checkpoint.due(e.now), e.creditDue()}
+	next := []time.Time{e.now.Add(time.Hour), e.publishStatus(ctx), e.checkpointDue(), e.creditAt}
 	if at := e.plan.Next(); at < planner.Never {
 		next = append(next, timeOf(at))
 	}
@@ -205,9 +213,12 @@ func (e *Engine) step(ctx context.Context) time.Time {
 		next = append(next, at)
 	}
 	if len(e.launching) > 0 {
-		next = append(next, e.now.Add(launchPoll))
+		next = append(next, e.pollAt)
 	}
-	if improving || len(e.stale)+len(e.staleNodes) > 0 || e.plan.Unsettled() {
+	if improving {
+		next = append(next, latest(e.now, e.quietUntil))
+	}
+	if len(e.stale)+len(e.staleNodes) > 0 || e.plan.Unsettled() {
 		next = append(next, e.now)
 	}
 	return slices.MinFunc(next, time.Time.Compare)

@@ -137,9 +137,13 @@ func (e *Engine) syncEntries() {
 	e.checkpoint.restored = true
 	for _, entry := range running {
 		e.answerExtension(entry)
-	}
-	for entry := range e.starting {
 		e.creditStartup(entry)
+	}
+	if !e.now.Before(e.creditAt) {
+		e.creditAt = e.now.Add(time.Hour)
+		for entry := range e.starting {
+			e.creditStartup(entry)
+		}
 	}
 }
 

@@ -63,7 +63,7 @@ func (e *Engine) extend(entry *entry, expires time.Time) bool {
 	}
 	entry.expires = latest(entry.expires, expires)
 	held, _ := e.plan.Lookup(entry.request.ID)
-	e.checkpoint.claim(entry.uid, held)
+	e.claim(entry.uid, held)
 	e.pending.Insert(entry)
 	return true
 }
@@ -89,6 +89,8 @@ func (e *Engine) creditStartup(entry *entry) {
 		e.starting.Delete(entry)
 		entry.startupEnd = 0
 		e.hold(entry)
+	} else if again := e.now.Add(entry.creditStep() / 2); again.Before(e.creditAt) {
+		e.creditAt = again
 	}
 }
 
@@ -110,13 +112,4 @@ func (entry *entry) owed(now time.Time) time.Time {
 
 func (entry *entry) creditStep() time.Duration {
 	return max(entry.live.Terms.Duration.D()/2, minCredit)
-}
-
-// creditDue returns when a box that is still starting should be looked at again.
-func (e *Engine) creditDue() time.Time {
-	wait := time.Hour
-	for entry := range e.starting {
-		wait = min(wait, entry.creditStep()/2)
-	}
-	return e.now.Add(wait)
 }

@@ -45,10 +45,10 @@ func (e *Engine) launch(entry *entry, booking planner.Booking) {
 	e.unpromised.Delete(entry)
 	e.launching.Insert(entry)
 	e.pending.Insert(entry)
-	e.checkpoint.claim(entry.uid, booking)
-	// The figures can wait for the bind, unless starts never stop coming.
-	if s := &e.status; !s.stale {
-		s.notBefore = latest(s.notBefore, e.now.Add(bindHeadStart))
+	e.claim(entry.uid, booking)
+	// Starts that never stop coming must not put that work off for ever.
+	if e.now.After(e.quietUntil.Add(bindHeadStart)) {
+		e.quietUntil = e.now.Add(bindHeadStart)
 	}
 }
 

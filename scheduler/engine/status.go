@@ -55,8 +55,8 @@ func (e *Engine) publishStatus(ctx context.Context) time.Time {
 	switch {
 	case !s.stale && e.now.Before(refreshAt):
 		return refreshAt
-	case e.now.Before(s.notBefore):
-		return s.notBefore
+	case e.now.Before(latest(s.notBefore, e.quietUntil)):
+		return latest(s.notBefore, e.quietUntil)
 	case !s.limiter.AllowN(e.now, 1):
 		return e.now.Add(100 * time.Millisecond)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,6 +23,7 @@ func (e *Engine) setDisk(disk *v1alpha1.Disk, exists bool) {
 		delete(e.disks, key)
 	}
 	e.recheckClaim(disk.Name)
+	e.pollAt = time.Time{}
 }
 
 func (e *Engine) diskOf(entry *entry) *v1alpha1.Disk {
