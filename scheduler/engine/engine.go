@@ -32,6 +32,8 @@ import (
 const (
 	// retryAfter is the pause after a failed write.
 	retryAfter = 500 * time.Millisecond
+	// quietTime is long enough for a bind.
+	quietTime = 30 * time.Millisecond
 	// leaderMargin covers a change of leader: the lease, and filling caches.
 	leaderMargin = planner.Minute
 )
@@ -176,6 +178,10 @@ func (e *Engine) step(ctx context.Context) time.Time {
 	}
 	changed := len(e.staleNodes)+len(e.stale) > 0 || e.plan.Next() <= e.instant() || e.plan.Unsettled()
 
+	// A change is often followed by a start. Changes that never stop must not put off the rest for ever.
+	if changed && e.now.After(e.quietUntil.Add(quietTime)) {
+		e.quietUntil = e.now.Add(quietTime)
+	}
 	poll := len(e.staleNodes) > 0 || !e.now.Before(e.pollAt)
 	if e.syncNodes(); poll {
 		for entry := range e.launching {

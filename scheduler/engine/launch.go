@@ -19,8 +19,7 @@ import (
 )
 
 const (
-	launchPoll    = 250 * time.Millisecond
-	bindHeadStart = 30 * time.Millisecond
+	launchPoll = 250 * time.Millisecond
 	// refusalPatience is how long a stock filter may refuse a planned node
 	// before the request is planned elsewhere.
 	refusalPatience = 3 * time.Second
@@ -46,10 +45,6 @@ func (e *Engine) launch(entry *entry, booking planner.Booking) {
 	e.launching.Insert(entry)
 	e.pending.Insert(entry)
 	e.claim(entry.uid, booking)
-	// Starts that never stop coming must not put that work off for ever.
-	if e.now.After(e.quietUntil.Add(bindHeadStart)) {
-		e.quietUntil = e.now.Add(bindHeadStart)
-	}
 }
 
 // watchLaunch gives up a start that is not going to be bound.

@@ -68,10 +68,16 @@ func (p *Planner) run(now Time, j *job) {
 
 // startDue starts the jobs whose time has come, and reports whether there were any.
 func (p *Planner) startDue(now Time) bool {
+	if now < p.nextStart {
+		return false
+	}
+	p.nextStart = Never
 	var due []*job
 	for _, j := range p.queue {
 		if j.booked && j.start <= now {
 			due = append(due, j)
+		} else if j.booked {
+			p.nextStart = min(p.nextStart, j.start)
 		}
 	}
 	slices.SortFunc(due, byStart)

@@ -90,6 +90,8 @@ type Planner struct {
 	now Time
 	// nextEnd is no later than the end of any running job.
 	nextEnd Time
+	// nextStart is no later than the start of any booking.
+	nextStart Time
 	// version counts the times that any node gained room.
 	version uint64
 	serial  uint64
@@ -104,7 +106,7 @@ type Planner struct {
 
 // New returns an empty plan.
 func New(options Options) *Planner {
-	return &Planner{Options: options, nodes: map[string]*node{}, limits: map[string]*node{}, jobs: map[string]*job{}, offered: map[shape]Time{}, nextEnd: Never}
+	return &Planner{Options: options, nodes: map[string]*node{}, limits: map[string]*node{}, jobs: map[string]*job{}, offered: map[shape]Time{}, nextEnd: Never, nextStart: Never}
 }
 
 // Submit adds a request. It starts at once if it can, and is otherwise booked

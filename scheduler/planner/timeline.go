@@ -96,6 +96,7 @@ func (p *Planner) book(j *job, s slot) {
 		p.nextEnd = min(p.nextEnd, j.end)
 		return
 	}
+	p.nextStart = min(p.nextStart, j.start)
 	for _, seat := range j.with(s.seats) {
 		seat.node.bookings = append(seat.node.bookings, j)
 	}
