@@ -56,7 +56,8 @@ type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 func (c *Controller) Setup(manager ctrl.Manager) error {
 	c.seen = map[reconcile.Request]map[int]*corev1.Pod{}
 	return ctrl.NewControllerManagedBy(manager).Named("lifecycle").
-		WithOptions(controller.Options{MaxConcurrentReconciles: boxes.Workers}).
+		// Many boxes can end at one moment, and telling them must not queue behind the clean-up.
+		WithOptions(controller.Options{MaxConcurrentReconciles: 4 * boxes.Workers}).
 		For(&v1alpha1.ReservationRecord{}).
 		Watches(&corev1.Pod{}, handler.Funcs{
 			CreateFunc: func(_ context.Context, e event.CreateEvent, q queue) { c.see(e.Object, false, q) },

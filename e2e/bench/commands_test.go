@@ -47,7 +47,7 @@ func timeCommands(u *User, shells bool) {
 	row := func(title string, once func(*User) time.Duration) {
 		var times [2]samples
 		for i, user := range users[:2] {
-			for range 6 {
+			for range 4 {
 				times[i] = append(times[i], once(user))
 			}
 		}

@@ -44,10 +44,10 @@ func BenchmarkScale(b *testing.B) {
 			fmt.Printf("%s: all bound or promised in %.1f s; peak MiB: scheduler %.0f, controller %.0f, webhook %.0f\n",
 				b.Name(), last.Sub(began).Seconds(), r.peakMemory("scheduler"), r.peakMemory("controller"), r.peakMemory("webhook"))
 
-			const idle = time.Minute
+			const idle = 35 * time.Second // The figures are worked out again every 30 s.
 			writes, used := r.writes(), r.cpu("scheduler", "controller", "webhook")
 			time.Sleep(idle)
-			fmt.Printf("%s: in an idle minute, %d writes other than leases, and %.1f%% of a core\n",
+			fmt.Printf("%s: idle, %d writes other than leases, and %.1f%% of a core\n",
 				b.Name(), r.writes()-writes, 100*(r.cpu("scheduler", "controller", "webhook")-used).Seconds()/idle.Seconds())
 
 			// Both start on the cluster as it now is. The peer has no queue, which favours it.

@@ -78,6 +78,8 @@ type Engine struct {
 	// waiting entries have no pod bound yet. Of those, unpromised ones have no
 	// promise, and launching ones have been started by the planner.
 	waiting, unpromised, launching sets.Set[*entry]
+	// unopened launches wait, in order, for those in opening to be bound.
+	unopened, opening []*entry
 	// starting entries are bound, and may still be owed their start-up time.
 	starting sets.Set[*entry]
 	// pollAt and creditAt are when the launching and the starting are next looked at.
@@ -210,6 +212,7 @@ func (e *Engine) step(ctx context.Context) time.Time {
 		e.carryOut(ctx, entry)
 	}
 	clear(e.pending)
+	e.openNext()
 
 	next := []time.Time{e.now.Add(time.Hour), e.publishStatus(ctx), e.checkpointDue(), e.creditAt}
 	if at := e.plan.Next(); at < planner.Never {

@@ -20,6 +20,8 @@ import (
 
 const (
 	launchPoll = 250 * time.Millisecond
+	// maxBinding is the most pods that are on their way to being bound.
+	maxBinding = 96
 	// refusalPatience is how long a stock filter may refuse a planned node
 	// before the request is planned elsewhere.
 	refusalPatience = 3 * time.Second
@@ -34,7 +36,9 @@ const (
 // launch is a start that the planner has made, and that is not bound yet.
 type launch struct {
 	booking planner.Booking
-	since   time.Time
+	// since is when it was made and then, once opened is set, when its gate was opened.
+	since         time.Time
+	lined, opened bool
 	// refusedSince and retried time the answer to a refusal.
 	refusedSince, retried time.Time
 }
@@ -77,7 +81,7 @@ func (e *Engine) watchLaunch(entry *entry) {
 		if again() {
 			e.avoid(entry, refusal)
 		}
-	case entry.request.Nodes > 1 && waited > gangPatience:
+	case entry.request.Nodes > 1 && l.opened && waited > gangPatience:
 		e.fail(entry, "the gang could not be bound whole"+bindErrors(entry.live))
 	case refused && e.now.Sub(l.retried) >= launchPoll:
 		l.retried = e.now
@@ -127,13 +131,41 @@ func (e *Engine) carryOut(ctx context.Context, entry *entry) {
 	}
 	switch {
 	case entry.failure != "":
-	case entry.launch != nil && len(entry.pods) == entry.request.Nodes:
+	case entry.launch != nil && len(entry.pods) < entry.request.Nodes:
+	case entry.launch != nil && entry.launch.opened:
 		e.open(entry, entry.launch.booking.Nodes)
+	case entry.launch != nil && !entry.launch.lined:
+		entry.launch.lined, e.unopened = true, append(e.unopened, entry)
 	case live.StartedAt != nil && live.Unbound() && len(live.Nodes) == len(live.Pods):
 		e.open(entry, live.Nodes) // An earlier leader died between binds.
 	}
 	for _, pod := range live.Members() {
 		e.patch(ctx, entry, pod)
+	}
+}
+
+// openNext opens the gates of the launches in line, as far as there is room. The
+// API server turns a flood of Bindings away, which is slower.
+func (e *Engine) openNext() {
+	inFlight := 0
+	// One that takes long is waiting for its volume, and costs the server nothing.
+	e.opening = slices.DeleteFunc(e.opening, func(entry *entry) bool {
+		return entry.launch == nil || !entry.launch.opened || e.now.Sub(entry.launch.since) > time.Second
+	})
+	for _, entry := range e.opening {
+		inFlight += entry.request.Nodes
+	}
+	for ; len(e.unopened) > 0 && inFlight < maxBinding; e.unopened = e.unopened[1:] {
+		entry := e.unopened[0]
+		l := entry.launch
+		if l == nil || !l.lined {
+			continue
+		}
+		if l.lined = false; entry.failure == "" && !entry.live.State.Final() && len(entry.pods) == entry.request.Nodes {
+			l.opened, l.since = true, e.now
+			e.opening, inFlight = append(e.opening, entry), inFlight+entry.request.Nodes
+			e.open(entry, l.booking.Nodes)
+		}
 	}
 }
 

@@ -30,8 +30,6 @@ type Gate struct {
 	// lock, so it is never held across Activate.
 	mu       sync.Mutex
 	attempts map[types.UID]*attempt
-	// binders bounds the Bindings in flight. The API server turns a flood away, which is slower.
-	binders chan struct{}
 }
 
 var (
@@ -72,7 +70,7 @@ type attempt struct {
 
 // New returns the plugin.
 func New(handle fwk.Handle) *Gate {
-	return &Gate{handle: handle, attempts: map[types.UID]*attempt{}, binders: make(chan struct{}, 32)}
+	return &Gate{handle: handle, attempts: map[types.UID]*attempt{}}
 }
 
 // Open lets a reservation's pods through. Calling it again has them try again.
@@ -220,8 +218,6 @@ func (g *Gate) Bind(ctx context.Context, _ fwk.CycleState, pod *corev1.Pod, node
 	if !committed {
 		return fwk.AsStatus(errWithdrawn)
 	}
-	g.binders <- struct{}{}
-	defer func() { <-g.binders }()
 	return fwk.AsStatus(g.handle.ClientSet().CoreV1().Pods(pod.Namespace).Bind(ctx, &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Annotations: annotations},
 		Target:     corev1.ObjectReference{Kind: "Node", Name: nodeName},
