@@ -138,6 +138,10 @@ func (b *Builder) build(ctx context.Context, params url.Values, files io.Reader,
 	if err := tree.Unpack(files, tree.Target{Path: source.Dir}); err != nil {
 		return "", fmt.Errorf("receiving the files: %w", err)
 	}
+	// As a link, it would make this container's own files the build's.
+	if info, err := os.Lstat(source.Dir); err != nil || !info.IsDir() {
+		return "", errors.New("the files are not a folder")
+	}
 	// Only once the body has ended is a client that goes away noticed.
 	_, _ = io.Copy(io.Discard, files)
 	hash, err := source.Hash(nil)

@@ -67,7 +67,7 @@ func timeCommands(u *User, shells bool) {
 		before, after func()
 	}{
 		{line: "list"}, {line: "list --all"}, {line: "list --owner all"}, {line: "availability"}, {line: "availability h100"}, {line: "show box"}, {line: "show past"},
-		{line: "debug past"}, {line: "logs past"}, {line: "disk list"}, {line: "disk resize spare 100Gi"}, {line: "doctor"}, {line: "ssh-config"}, {line: "usage --owner user1"},
+		{line: "debug past"}, {line: "logs past"}, {line: "disk list"}, {line: "disk resize spare 100Gi"}, {line: "doctor"}, {line: "usage --owner user1"},
 		{line: "extend box --duration 1m"},
 		{line: "share box user2", after: func() { u.GPU("unshare box user2").Expect(0) }},
 		{line: "unshare box user2", before: func() { u.GPU("share box user2").Expect(0) }},

@@ -184,10 +184,13 @@ func (e *Engine) step(ctx context.Context) time.Time {
 	if changed && e.now.After(e.quietUntil.Add(quietTime)) {
 		e.quietUntil = e.now.Add(quietTime)
 	}
-	poll := len(e.staleNodes) > 0 || !e.now.Before(e.pollAt)
-	if e.syncNodes(); poll {
+	upset := len(e.staleNodes) > 0 || e.pollAt.IsZero()
+	if e.syncNodes(); upset || !e.now.Before(e.pollAt) {
 		for entry := range e.launching {
-			e.watchLaunch(entry)
+			// Only a change to a node or a disk concerns one that is still in line.
+			if upset || !entry.launch.lined {
+				e.watchLaunch(entry)
+			}
 		}
 		e.pollAt = e.now.Add(launchPoll)
 	}

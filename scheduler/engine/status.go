@@ -30,7 +30,8 @@ const (
 type statusWriter struct {
 	stale   bool
 	limiter *rate.Limiter
-	// notBefore keeps this work to a fifth of the engine's time on a large fleet.
+	// notBefore keeps this work to a fifth of the engine's time on a large fleet,
+	// and to a twentieth during a burst of starts.
 	notBefore, writtenAt time.Time
 	// recountAt is when counts go out of date by themselves.
 	recountAt time.Time
@@ -85,7 +86,11 @@ func (e *Engine) publishStatus(ctx context.Context) time.Time {
 	e.findLimits()
 	e.publishDemand(ctx)
 	e.reslice()
-	s.notBefore = e.now.Add(5 * e.Clock.Since(e.now))
+	rest := 5 * e.Clock.Since(e.now)
+	if len(e.unopened) > 0 {
+		rest *= 4
+	}
+	s.notBefore = e.now.Add(rest)
 	return e.now.Add(queueRefresh)
 }
 
