@@ -161,7 +161,7 @@ func Unusable(node *corev1.Node) string {
 	return ""
 }
 
-// LayerLabel, and a number from 1, names a node's place in EC2's network.
+// LayerLabel with a number from 1 names a node's place in EC2's network.
 const LayerLabel = "topology.k8s.aws/network-node-layer-"
 
 // Topology returns the network domains that node is in, widest first. An entry

@@ -11,7 +11,7 @@ type AWSPolicy struct {
 	// Region is the cluster's, such as us-east-2.
 	// +kubebuilder:validation:Pattern=`^[a-z0-9-]{3,30}$`
 	Region string `json:"region"`
-	// InstanceTypes each get a GPUType while they have no node, so that they can be asked for.
+	// InstanceTypes are EC2 types that each get a GPUType while they have no node, so that they can be asked for.
 	// +optional
 	// +kubebuilder:validation:MaxItems=100
 	InstanceTypes []string `json:"instanceTypes,omitempty"`
@@ -29,7 +29,7 @@ type Maintenance struct {
 	Type string `json:"type,omitempty"`
 	// Start is an RFC 3339 time.
 	Start metav1.Time `json:"start"`
-	// End is one too.
+	// End is an RFC 3339 time after the start.
 	End metav1.Time `json:"end"`
 	// Reason is shown to users.
 	// +kubebuilder:validation:MinLength=1

@@ -14,7 +14,7 @@ const MaxQueued = 6000
 // MaxLimits is the most ExtensionLimits in a GPUPlan, for the same reason.
 const MaxLimits = 2000
 
-// OutlookSuffix, after a type's name, names the GPUPlan that holds its Limits and
+// OutlookSuffix after a type's name names the GPUPlan that holds its Limits and
 // Timelines. They are only for showing, so no start waits while they are written.
 const OutlookSuffix = ".outlook"
 

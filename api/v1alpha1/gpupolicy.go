@@ -97,7 +97,7 @@ type GPUPolicySpec struct {
 	// PromiseSlack is added to an expected start to make the promise. The
 	// default is 1h.
 	PromiseSlack Duration `json:"promiseSlack,omitempty"`
-	// PromiseSlackPercent of the expected wait is added too. The default is 25.
+	// PromiseSlackPercent is the part of the expected wait that is added too. The default is 25.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000
 	PromiseSlackPercent *int `json:"promiseSlackPercent,omitempty"`

@@ -106,7 +106,7 @@ type UserNames struct {
 	// +kubebuilder:validation:MaxLength=500
 	// +kubebuilder:validation:XValidation:rule="''.find(self) == ''",message="it must be a regular expression"
 	Prefix string `json:"prefix,omitempty"`
-	// Suffix is one too, such as `/[^/]*`.
+	// Suffix is a regular expression, such as `/[^/]*`.
 	// +kubebuilder:validation:MaxLength=500
 	// +kubebuilder:validation:XValidation:rule="''.find(self) == ''",message="it must be a regular expression"
 	Suffix string `json:"suffix,omitempty"`

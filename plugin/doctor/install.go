@@ -95,7 +95,7 @@ func (e *exam) storage(ctx context.Context) (string, error) {
 	class, problem := reservation.StorageClass(e.fleet.Policy.Disks, classes.Items)
 	if problem != nil {
 		e.find(Fault, problem.Error(), "manifests/examples/ebs.yaml is one for EBS.")
-		return "", nil //nolint:nilerr // It is a finding.
+		return "", nil
 	}
 	if mode := class.VolumeBindingMode; mode == nil || *mode != storagev1.VolumeBindingWaitForFirstConsumer {
 		e.find(Warning, "the StorageClass "+class.Name+" makes a volume before its box has a node, so perhaps in a zone with no GPUs", "Use a class with volumeBindingMode: WaitForFirstConsumer.")

@@ -49,7 +49,7 @@ func (e *Engine) closedTimes(node *corev1.Node) (windows []planner.Window) {
 // outagesOf adds the reasons that a node is out now, where users should hear them.
 func (e *Engine) outagesOf(node *corev1.Node) []v1alpha1.Outage {
 	outages := e.plannedOutages(node)
-	reason := ""
+	var reason string
 	switch last := hardware.ReslicingOf(node); {
 	case last.Failure != "" && node.Spec.Unschedulable:
 		reason = "re-slicing " + node.Name + " failed: " + last.Failure
