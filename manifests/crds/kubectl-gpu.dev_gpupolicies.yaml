@@ -44,8 +44,8 @@ spec:
                 description: AWSPolicy has the controller ask EC2 about the nodes.
                 properties:
                   instanceTypes:
-                    description: InstanceTypes each get a GPUType while they have
-                      no node, so that they can be asked for.
+                    description: InstanceTypes are EC2 types that each get a GPUType
+                      while they have no node, so that they can be asked for.
                     items:
                       type: string
                     maxItems: 100
@@ -191,7 +191,7 @@ spec:
                     some nodes.
                   properties:
                     end:
-                      description: End is one too.
+                      description: End is an RFC 3339 time after the start.
                       format: date-time
                       type: string
                     node:
@@ -325,8 +325,8 @@ spec:
                 pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
                 type: string
               promiseSlackPercent:
-                description: PromiseSlackPercent of the expected wait is added too.
-                  The default is 25.
+                description: PromiseSlackPercent is the part of the expected wait
+                  that is added too. The default is 25.
                 maximum: 1000
                 minimum: 0
                 type: integer
@@ -516,7 +516,7 @@ spec:
                     - message: it must be a regular expression
                       rule: '''''.find(self) == '''''
                   suffix:
-                    description: Suffix is one too, such as `/[^/]*`.
+                    description: Suffix is a regular expression, such as `/[^/]*`.
                     maxLength: 500
                     type: string
                     x-kubernetes-validations:
