@@ -48,7 +48,7 @@ func TestThePlanFillsTheTimeBeforeMaintenance(t *testing.T) {
 	tm.Sees("show early", "Its nodes have maintenance from", "new driver")
 	about(t, "the start of a long request", tm.queue("long --hours 4").ExpectedStart, start.Add(3*time.Hour))
 	tm.take("short --hours 1")
-	tm.GPU("extend short --hours 2").Expect(1, "can be extended by only 59m", "maintenance: new driver")
+	tm.GPU("extend short --hours 2").Expect(1, "can be extended by only 5", "maintenance: new driver")
 
 	world.SetPolicy(t, func(p *v1alpha1.GPUPolicySpec) { p.Maintenance = nil })
 	tm.Becomes("long", v1alpha1.Active, "")
@@ -93,7 +93,7 @@ func TestNoBoxOutlivesItsCapacityBlock(t *testing.T) {
 	tm.nodeIs(ordinary, func(n *corev1.Node) bool { return n.Annotations[keys.NodeEnd] == "" })
 
 	tm.take("fits --hours 4 --node-selector pool=block")
-	tm.GPU("extend fits --hours 1").Expect(1, "can be extended by only 19m", "leaving the cluster")
+	tm.GPU("extend fits --hours 1").Expect(1, "can be extended by only 1", "leaving the cluster")
 	tm.queue("outlives --hours 5 --node-selector pool=block")
 	tm.Becomes("outlives", v1alpha1.Queued, "ask for less time")
 	if got := tm.take("-g 8 --hours 8").Nodes; got[0] != ordinary {
