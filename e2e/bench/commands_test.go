@@ -25,7 +25,7 @@ import (
 func BenchmarkCommands(b *testing.B) {
 	u := start(b, sandbox.Cluster{}).Namespace(b)
 	prepare(u)
-	timeCommands(u, true)
+	timeCommands(b, u, true)
 }
 
 // prepare gives the user a live box, a queued one, a past one and a disk.
@@ -40,7 +40,7 @@ func prepare(u *User) {
 
 // timeCommands prints each one's median time near the API server and 80 ms from
 // it, and how many of its requests follow one another.
-func timeCommands(u *User, shells bool) {
+func timeCommands(b *testing.B, u *User, shells bool) {
 	u.Write("file", "text")
 	var rounds atomic.Int64
 	users := []*User{u, fromHome(u), countingRounds(u, &rounds)}
@@ -61,71 +61,74 @@ func timeCommands(u *User, shells bool) {
 		u.GPU("cancel timed").Result()
 		u.Gone("timed")
 	}
-	for _, c := range []struct {
-		line          string
-		needsShell    bool
-		before, after func()
-	}{
-		{line: "list"}, {line: "list --all"}, {line: "list --owner all"}, {line: "availability"}, {line: "availability h100"}, {line: "show box"}, {line: "show past"},
-		{line: "debug past"}, {line: "logs past"}, {line: "disk list"}, {line: "disk resize spare 100Gi"}, {line: "doctor"}, {line: "usage --owner user1"},
-		{line: "extend box --duration 1m"},
-		{line: "share box user2", after: func() { u.GPU("unshare box user2").Expect(0) }},
-		{line: "unshare box user2", before: func() { u.GPU("share box user2").Expect(0) }},
-		{line: "reserve timed -t h100 --disk none --no-wait", after: cancel},
-		{line: "cancel timed", before: reserve, after: cancel},
-		{line: "connect box -- true", needsShell: true}, {line: "cp file box:", needsShell: true}, {line: "debug box", needsShell: true},
-		{line: "reserve timed -t h100 --disk none -- true", needsShell: true, after: cancel},
-		{line: "submit timed -t h100 --disk none -- true", needsShell: true, after: cancel},
-	} {
-		if c.needsShell && !shells {
-			continue
-		}
-		row(c.line, func(user *User) time.Duration {
-			if c.before != nil {
-				c.before()
+	b.Run("Plugin", func(*testing.B) {
+		for _, c := range []struct {
+			line          string
+			needsShell    bool
+			before, after func()
+		}{
+			{line: "list"}, {line: "list --all"}, {line: "list --owner all"}, {line: "availability"}, {line: "availability h100"}, {line: "show box"}, {line: "show past"},
+			{line: "debug past"}, {line: "logs past"}, {line: "disk list"}, {line: "disk resize spare 100Gi"}, {line: "doctor"}, {line: "usage --owner user1"},
+			{line: "extend box --duration 1m"},
+			{line: "share box user2", after: func() { u.GPU("unshare box user2").Expect(0) }},
+			{line: "unshare box user2", before: func() { u.GPU("share box user2").Expect(0) }},
+			{line: "reserve timed -t h100 --disk none --no-wait", after: cancel},
+			{line: "cancel timed", before: reserve, after: cancel},
+			{line: "connect box -- true", needsShell: true}, {line: "cp file box:", needsShell: true}, {line: "debug box", needsShell: true},
+			{line: "reserve timed -t h100 --disk none -- true", needsShell: true, after: cancel},
+			{line: "submit timed -t h100 --disk none -- true", needsShell: true, after: cancel},
+		} {
+			if c.needsShell && !shells {
+				continue
 			}
-			if c.after != nil {
-				defer c.after()
-			}
-			return succeeds(func() *Command { return user.GPU(c.line) })()
-		})
-	}
-
-	sessions := map[*User]*mcp.ClientSession{}
-	for _, user := range users {
-		server := exec.Command(u.Tool("kubectl"), append([]string{"gpu", "mcp"}, user.Flags...)...)
-		server.Env = user.Env
-		session, err := mcp.NewClient(&mcp.Implementation{Name: "bench"}, nil).Connect(u.T.Context(), &mcp.CommandTransport{Command: server}, nil)
-		Check(u.T, err)
-		defer session.Close()
-		sessions[user] = session
-	}
-	for _, call := range []string{
-		"availability", "list", "debug name=past", "extend name=box duration=1m", "reserve name=timed type=h100 duration=1h disk=none", "cancel name=timed",
-		"run name=box command=true", "copy name=box direction=in remote=file local=/etc/hostname",
-	} {
-		words, arguments := strings.Fields(call), map[string]string{}
-		for _, word := range words[1:] {
-			key, value, _ := strings.Cut(word, "=")
-			arguments[key] = value
-		}
-		if !shells && (words[0] == "run" || words[0] == "copy") {
-			continue
-		}
-		row("MCP "+words[0], func(user *User) time.Duration {
-			if words[0] == "cancel" {
-				reserve()
-			}
-			if arguments["name"] == "timed" {
-				defer cancel()
-			}
-			return timed(func() {
-				result, err := sessions[user].CallTool(u.T.Context(), &mcp.CallToolParams{Name: words[0], Arguments: arguments})
-				Check(u.T, err)
-				Check(u.T, Want(!result.IsError, "%s failed: %+v", call, result.Content[0]))
+			row(c.line, func(user *User) time.Duration {
+				if c.before != nil {
+					c.before()
+				}
+				if c.after != nil {
+					defer c.after()
+				}
+				return succeeds(func() *Command { return user.GPU(c.line) })()
 			})
-		})
-	}
+		}
+	})
+	b.Run("MCP", func(*testing.B) {
+		sessions := map[*User]*mcp.ClientSession{}
+		for _, user := range users {
+			server := exec.Command(u.Tool("kubectl"), append([]string{"gpu", "mcp"}, user.Flags...)...)
+			server.Env = user.Env
+			session, err := mcp.NewClient(&mcp.Implementation{Name: "bench"}, nil).Connect(u.T.Context(), &mcp.CommandTransport{Command: server}, nil)
+			Check(u.T, err)
+			defer session.Close()
+			sessions[user] = session
+		}
+		for _, call := range []string{
+			"availability", "list", "debug name=past", "extend name=box duration=1m", "reserve name=timed type=h100 duration=1h disk=none", "cancel name=timed",
+			"run name=box command=true", "copy name=box direction=in remote=file local=/etc/hostname",
+		} {
+			words, arguments := strings.Fields(call), map[string]string{}
+			for _, word := range words[1:] {
+				key, value, _ := strings.Cut(word, "=")
+				arguments[key] = value
+			}
+			if !shells && (words[0] == "run" || words[0] == "copy") {
+				continue
+			}
+			row("MCP "+words[0], func(user *User) time.Duration {
+				if words[0] == "cancel" {
+					reserve()
+				}
+				if arguments["name"] == "timed" {
+					defer cancel()
+				}
+				return timed(func() {
+					result, err := sessions[user].CallTool(u.T.Context(), &mcp.CallToolParams{Name: words[0], Arguments: arguments})
+					Check(u.T, err)
+					Check(u.T, Want(!result.IsError, "%s failed: %+v", call, result.Content[0]))
+				})
+			})
+		}
+	})
 }
 
 // countingRounds holds requests until no more come, and counts each such batch.

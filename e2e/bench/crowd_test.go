@@ -90,5 +90,5 @@ func BenchmarkCrowd(b *testing.B) {
 	for _, line := range lines {
 		report(line+" in the crowd; alone", sample(u, line, 20), alone[line])
 	}
-	timeCommands(u, false)
+	timeCommands(b, u, false)
 }
