@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -32,7 +33,7 @@ func BenchmarkBoxes(b *testing.B) {
 	peer.Kubectl("run peer --restart=Never --image", tools.Name, "--overrides", barePod, "--override-type=strategic", "--command", "--", "sleep", "infinity").Expect(0)
 	peer.Kubectl("wait --for=condition=Ready pod/peer").Expect(0)
 	b.Run("Commands", func(*testing.B) { benchCommands(u, peer) })
-	b.Run("Copy", func(*testing.B) { benchCopy(u, peer) })
+	b.Run("Copy", func(b *testing.B) { benchCopy(b, u, peer) })
 }
 
 const barePod = `{"spec": {"terminationGracePeriodSeconds": 1, "volumes": [{"name": "home", "emptyDir": {}}],
@@ -119,37 +120,44 @@ func processesOf(uid string) (dirs []string) {
 	return dirs
 }
 
-func benchCopy(u, peer *User) {
+func benchCopy(b *testing.B, u, peer *User) {
 	u.Command("ssh-keygen", "-qt", "ed25519", "-N", "", "-f", "key").Expect(0)
 	peer.Kubectl("exec -i peer -- sh -ec", `cat > /root/authorized; mkdir -p /run/sshd /etc/ssh; ssh-keygen -A
 /usr/bin/sshd -f /dev/null -o StrictModes=no -o AuthorizedKeysFile=/root/authorized -o 'Subsystem sftp /usr/bin/sftp-server'`).Input(u.Read("key.pub")).Expect(0)
-	port := regexp.MustCompile(`127.0.0.1:(\d+)`).FindStringSubmatch(peer.Kubectl("port-forward peer :22").Background().Await("Forwarding"))[1]
-	config := u.Write("config", u.GPU("ssh-config").Expect(0).Stdout+
-		"Host peer\n HostName 127.0.0.1\n Port "+port+"\n User root\n IdentityFile key\n StrictHostKeyChecking no\n UserKnownHostsFile /dev/null\n")
-
-	large, err := os.Create(filepath.Join(u.Home, "large"))
-	Check(u.T, err)
-	_, err = io.CopyN(large, rand.Reader, 1<<30)
-	Check(u.T, err)
-	Check(u.T, large.Close())
-	for i := range 10_000 {
-		u.Write(fmt.Sprintf("small/%d/%d", i%100, i), strings.Repeat("x", 100+i%4000))
+	// Each comparison has its own port-forward, since a command is given only so long.
+	forward := func() (config string) {
+		port := regexp.MustCompile(`127.0.0.1:(\d+)`).FindStringSubmatch(peer.Kubectl("port-forward peer :22").Background().Await("Forwarding"))[1]
+		return u.Write("config", u.GPU("ssh-config").Expect(0).Stdout+
+			"Host peer\n HostName 127.0.0.1\n Port "+port+"\n User root\n IdentityFile key\n StrictHostKeyChecking no\n UserKnownHostsFile /dev/null\n")
 	}
-	on := func(host string, copy func() *Command) func() time.Duration {
-		return func() time.Duration {
-			u.Command("ssh", "-F", config, host, "rm -rf small").Expect(0)
-			return succeeds(copy)()
+	b.Run("Large", func(*testing.B) {
+		large, err := os.Create(filepath.Join(u.Home, "large"))
+		Check(u.T, err)
+		_, err = io.CopyN(large, rand.Reader, 1<<30)
+		Check(u.T, cmp.Or(err, large.Close()))
+		scp := func(from, to string) func() time.Duration {
+			config := forward()
+			return succeeds(func() *Command { return u.Command("scp", "-F", config, from, to) })
 		}
-	}
-	scp := func(from, to string) func() *Command {
-		return func() *Command { return u.Command("scp", "-F", config, from, to) }
-	}
-	sftp := func(host string) func() time.Duration {
-		return on(host, func() *Command { return u.Command("sftp", "-F", config, "-qb", "-", host).Input("put -r small") })
-	}
-	compare("scp of 1 GiB in; sshd behind port-forward", 2, succeeds(scp("large", "box.gpu:")), succeeds(scp("large", "peer:")))
-	compare("scp of 1 GiB out; the same", 2, succeeds(scp("box.gpu:large", "/dev/null")), succeeds(scp("peer:large", "/dev/null")))
-	compare("sftp of 10,000 small files; the same", 1, sftp("box.gpu"), sftp("peer"))
-	compare("cp of 10,000 small files; kubectl cp", 2, on("box.gpu", func() *Command { return u.GPU("cp small box:") }),
-		on("peer", func() *Command { return peer.Kubectl("cp small peer:/root/small") }))
+		compare("scp of 1 GiB in; sshd behind port-forward", 3, scp("large", "box.gpu:"), scp("large", "peer:"))
+		compare("scp of 1 GiB out; the same", 3, scp("box.gpu:large", "/dev/null"), scp("peer:large", "/dev/null"))
+	})
+	b.Run("Small", func(*testing.B) {
+		for i := range 10_000 {
+			u.Write(fmt.Sprintf("small/%d/%d", i%100, i), strings.Repeat("x", 100+i%4000))
+		}
+		once := func(host string, copy func(config string) *Command) samples {
+			config := forward()
+			u.Command("ssh", "-F", config, host, "rm -rf small").Expect(0)
+			return samples{succeeds(func() *Command { return copy(config) })()}
+		}
+		sftp := func(host string) samples {
+			return once(host, func(config string) *Command {
+				return u.Command("sftp", "-F", config, "-qb", "-", host).Input("put -r small")
+			})
+		}
+		report("cp of 10,000 small files; kubectl cp", once("box.gpu", func(string) *Command { return u.GPU("cp small box:") }),
+			once("peer", func(string) *Command { return peer.Kubectl("cp small peer:/root/small") }))
+		report("sftp of 10,000 small files; sshd behind port-forward", sftp("box.gpu"), sftp("peer"))
+	})
 }
