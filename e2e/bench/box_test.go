@@ -157,7 +157,7 @@ func benchCopy(b *testing.B, u, peer *User) {
 			})
 		}
 		report("cp of 10,000 small files; kubectl cp", once("box.gpu", func(string) *Command { return u.GPU("cp small box:") }),
-			once("peer", func(string) *Command { return peer.Kubectl("cp small peer:/root/small") }))
+			once("peer", func(string) *Command { return peer.Kubectl("cp", filepath.Join(u.Home, "small"), "peer:/root/small") }))
 		report("sftp of 10,000 small files; sshd behind port-forward", sftp("box.gpu"), sftp("peer"))
 	})
 }

@@ -103,8 +103,8 @@ func timeCommands(b *testing.B, u *User, shells bool) {
 			sessions[user] = session
 		}
 		for _, call := range []string{
-			"availability", "list", "debug name=past", "extend name=box duration=1m", "reserve name=timed type=h100 duration=1h disk=none", "cancel name=timed",
-			"run name=box command=true", "copy name=box direction=in remote=file local=/etc/hostname",
+			"availability", "list", "debug name=past", "extend name=box duration=1m", "run name=box command=true", "copy name=box direction=in remote=file local=/etc/hostname",
+			"reserve name=timed type=h100 duration=1h disk=none", "cancel name=timed",
 		} {
 			words, arguments := strings.Fields(call), map[string]string{}
 			for _, word := range words[1:] {
