@@ -4,7 +4,6 @@
 package main
 
 import (
-	// The image has no files but this program, and EC2 and registries speak TLS.
 	"errors"
 	"flag"
 	"os"
@@ -33,8 +32,10 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/controller/idle"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/lifecycle"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/metrics"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/network"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/notices"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/prepull"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/readers"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/reslice"
 )
 
@@ -49,7 +50,7 @@ func main() {
 			LeaderElection: true, LeaderElectionID: keys.ControllerName,
 			LeaderElectionNamespace: keys.SystemNamespace, LeaderElectionReleaseOnCancel: true,
 			Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
-				&rbacv1.Role{}: {Label: ours}, &rbacv1.RoleBinding{}: {Label: ours}, &corev1.Service{}: {Label: ours},
+				&rbacv1.Role{}: {Label: ours}, &corev1.Service{}: {Label: ours},
 			}},
 		}
 	}, func(manager ctrl.Manager) error {
@@ -64,6 +65,9 @@ func main() {
 			types.Setup(manager),
 			(&companions.Controller{Client: c}).Setup(manager),
 			(&lifecycle.Controller{Core: core, Events: events, Client: c, API: api, Clock: now}).Setup(manager),
+			(&lifecycle.Stopper{Client: c, Clock: now}).Setup(manager),
+			(&network.Controller{Client: c}).Setup(manager),
+			(&readers.Controller{Client: c}).Setup(manager),
 			(&disks.Controller{Client: c, API: api, Clock: now}).Setup(manager),
 			(&gitcache.Controller{Client: c, Clock: now, SidecarImage: *sidecarImage}).Setup(manager),
 			(&holds.Controller{Client: c}).Setup(manager),

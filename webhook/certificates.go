@@ -46,7 +46,11 @@ func (c *certificates) setup(manager ctrl.Manager) error {
 		rotator.AddRotator(manager, &rotator.CertRotator{
 			SecretKey: certSecret, CertDir: c.dir, DNSName: c.dnsName, IsReady: make(chan struct{}),
 			CAName: "kubectl-gpu-ca", CAOrganization: "kubectl-gpu",
-			Webhooks: []rotator.WebhookInfo{{Name: "kubectl-gpu", Type: rotator.Mutating}},
+			Webhooks: []rotator.WebhookInfo{
+				{Name: keys.PodWebhook, Type: rotator.Mutating},
+				{Name: keys.Webhooks, Type: rotator.Mutating},
+				{Name: keys.Webhooks, Type: rotator.Validating},
+			},
 		}),
 		ctrl.NewControllerManagedBy(manager).Named("certificate").For(&corev1.Secret{}).Complete(reconcile.Func(load)),
 		manager.AddReadyzCheck("certificate", func(*http.Request) error {

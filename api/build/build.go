@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -41,7 +42,36 @@ const (
 	HashParam = "hash"
 	// CacheParam is a secret that keeps one user's cache mounts from another's.
 	CacheParam = "cache"
+	// OwnerParam is keys.Hash of the user. The builder cannot check it, and need not:
+	// a false one makes an image that its sender cannot run and its owner never looks up.
+	OwnerParam = "owner"
 )
+
+// ownerFolder begins the last part of the repository that holds one user's images.
+const ownerFolder = "built-for-"
+
+// Repository returns where one user's images go, below the policy's repository.
+func Repository(base, ownerHash string) string { return base + "/" + ownerFolder + ownerHash }
+
+// OwnedPattern matches an image in any user's repository, however its registry is spelled.
+const OwnedPattern = "/" + ownerFolder + "([0-9a-f]{24})"
+
+var owned = regexp.MustCompile(OwnedPattern)
+
+// OwnerOf returns keys.Hash of the user for whom an image was built, or "".
+func OwnerOf(image string) string {
+	if match := owned.FindStringSubmatch(image); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+// UnownedPattern matches an image directly in the policy's repository, where format
+// version 1 put everyone's. Those builds are named by digest.
+func UnownedPattern(base string) string {
+	_, path, _ := strings.Cut(strings.TrimPrefix(base, "http://"), "/")
+	return "/" + regexp.QuoteMeta(path) + `(:[0-9a-f]{64}|(:[^/@]*)?@.*)$`
+}
 
 // Context is a folder, the name of the Dockerfile in it, and the CPU architecture to build for.
 type Context struct{ Dir, Dockerfile, Arch string }

@@ -48,6 +48,13 @@ func IsDevice(name corev1.ResourceName) bool {
 	return name == AMDGPU || strings.HasPrefix(string(name), string(NVIDIAGPU)) || strings.HasPrefix(string(name), mig.ResourcePrefix)
 }
 
+// MayBeGPU reports whether asking for a resource could give a pod a GPU or part of
+// one. Beyond IsDevice, it covers vendors' other names and every DRA class.
+func MayBeGPU(name corev1.ResourceName) bool {
+	domain, _, _ := strings.Cut(string(name), "/")
+	return slices.Contains([]string{"nvidia.com", "amd.com", "deviceclass.resource.kubernetes.io"}, domain)
+}
+
 // HasGPUs reports whether a node has GPUs, even if its device plugin is down.
 func HasGPUs(node *corev1.Node) bool {
 	for name := range node.Status.Capacity {

@@ -13,7 +13,9 @@ const (
 
 // Paths inside a box.
 const (
-	Home = "/home/dev"
+	// OwnDir holds all that the product mounts for itself.
+	OwnDir = "/.kubectl-gpu"
+	Home   = "/home/dev"
 	// Scratch is the node's own disk, and goes with the box.
 	Scratch = "/workspace"
 	// These are mounted where policy provides them.
@@ -24,7 +26,7 @@ const (
 	// GitCacheSubPath is the git cache's folder in its claim.
 	GitCacheSubPath = "git"
 	// SharedDir is the volume that both containers write.
-	SharedDir = "/.kubectl-gpu/shared"
+	SharedDir = OwnDir + "/shared"
 	// BinDir is on every shell's PATH.
 	BinDir = SharedDir + "/bin"
 	// BoxBinary is the sidecar's copy of itself, which the workspace runs.
@@ -32,11 +34,11 @@ const (
 	// SidecarBinary is where the sidecar's image holds its program.
 	SidecarBinary = "/sidecar"
 	// PodInfoDir holds the pod's "annotations" and "labels" files.
-	PodInfoDir = "/.kubectl-gpu/pod"
+	PodInfoDir = OwnDir + "/pod"
 	// PrivateDir is mounted in the sidecar alone, for its host key.
-	PrivateDir = "/.kubectl-gpu/private"
+	PrivateDir = OwnDir + "/private"
 	// GangDir holds GangKeyFile, in gangs only.
-	GangDir     = "/.kubectl-gpu/gang"
+	GangDir     = OwnDir + "/gang"
 	GangKeyFile = "id_ed25519"
 	// Hostfile lists the gang's hosts in Open MPI's format.
 	Hostfile = SharedDir + "/hostfile"
@@ -92,7 +94,7 @@ type Job struct {
 }
 
 // JobInputDir holds a small job's files, as a gzipped tree stream in numbered parts.
-const JobInputDir = "/.kubectl-gpu/job"
+const JobInputDir = OwnDir + "/job"
 
 // JobDir returns the folder, below the home, that holds a job's JobWork and JobLog.
 func JobDir(id string) string { return "jobs/" + id }

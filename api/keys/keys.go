@@ -86,7 +86,9 @@ const (
 	NameSuffix = Prefix + "name-suffix"
 	// TermsKey holds Terms as JSON.
 	TermsKey = Prefix + "terms"
-	StartBy  = Prefix + "start-by"
+	// Blueprint is on a gang's rank 0, and holds what every rank is made from.
+	Blueprint = Prefix + "blueprint"
+	StartBy   = Prefix + "start-by"
 	// PlannedAt is when a box left the queue. Its volume is made between then and StartedAt.
 	PlannedAt = Prefix + "planned-at"
 	StartedAt = Prefix + "started-at"
@@ -128,6 +130,15 @@ const (
 	SystemNamespace  = "kubectl-gpu-system"
 	SchedulerLease   = "kubectl-gpu-scheduler"
 	DefaultNamespace = "gpu-boxes"
+	// PodWebhook names the configuration that builds boxes. Webhooks are called in
+	// order of name, and this one must see a pod as its author wrote it.
+	PodWebhook = "0-kubectl-gpu"
+	// Webhooks names the mutating and the validating configuration that hold all the others.
+	Webhooks = "kubectl-gpu"
+	// The ClusterRoles that admins bind, and the one that the controller binds to match.
+	UserRole         = "kubectl-gpu-user"
+	AdminRole        = "kubectl-gpu-admin"
+	AvailabilityRole = "kubectl-gpu-availability"
 	// VersionConfig is the ConfigMap that says which release is installed.
 	VersionConfig = "kubectl-gpu-version"
 	// MIGConfig is our own ConfigMap for mig-manager, since the GPU Operator reverts edits to its default one.
@@ -135,6 +146,16 @@ const (
 	// HeldTaint keeps other pods off a node that a promise needs.
 	HeldTaint = Prefix + "held"
 )
+
+// IsOurs reports whether a label or annotation is in our domain.
+func IsOurs(key string) bool {
+	domain, _, _ := strings.Cut(key, "/")
+	return domain == Group || strings.HasSuffix(domain, "."+Group)
+}
+
+// IsNote reports whether an annotation has no prefix. Kubernetes keeps such keys
+// for people, so no tool should act on one.
+func IsNote(key string) bool { return !strings.Contains(key, "/") }
 
 // Hash returns a short, label-safe digest of its parts.
 func Hash(parts ...string) string {

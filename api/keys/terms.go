@@ -31,6 +31,8 @@ type Terms struct {
 	Warnings []Seconds `json:"warnings,omitempty"`
 	// HardLimit is the longest that the box may run, extensions included.
 	HardLimit Seconds `json:"hardLimit"`
+	// MaxAhead is the policy's for this owner. It is zero in format version 1.
+	MaxAhead Seconds `json:"maxAhead,omitempty"`
 	// Disk is the disk's name when it was asked for, and DiskID its permanent id.
 	// Both are empty for a temporary home.
 	Disk   string `json:"disk,omitempty"`

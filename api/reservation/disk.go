@@ -17,8 +17,24 @@ import (
 // DefaultDisk is the disk of a request that names none. It is made on first use.
 const DefaultDisk = "default"
 
-// DiskBusy is the reason of the webhook's refusal of a disk that is taken.
-const DiskBusy metav1.StatusReason = "DiskBusy"
+// Reasons of the webhook's refusals that the plugin acts on.
+const (
+	// DiskBusy means that another reservation has the disk.
+	DiskBusy metav1.StatusReason = "DiskBusy"
+	// LoginsMerged means that the policy's userNames would take the user for someone else.
+	LoginsMerged metav1.StatusReason = "LoginsMerged"
+)
+
+// IsOfDisk reports whether the controller made a claim or snapshot for the disk
+// with an id. Its name proves nothing: Kubernetes names a claim after any pod that
+// has an ephemeral volume.
+func IsOfDisk(object metav1.Object, id string) bool {
+	return object.GetLabels()[keys.DiskID] == id && object.GetAnnotations()[keys.Owner] != "" &&
+		strings.HasPrefix(object.GetName(), id) && metav1.GetControllerOf(object) == nil
+}
+
+// ForeignClaim reads on from "the disk", when a claim that is not the disk's has its name.
+const ForeignClaim = "cannot be used: a claim that kubectl gpu did not make has its name, and an admin must remove that claim"
 
 // FindDisk returns the one of a user's disks that has a name and is not deleted.
 func FindDisk(disks []v1alpha1.Disk, typed string) (*v1alpha1.Disk, error) {

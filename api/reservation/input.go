@@ -11,12 +11,17 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 )
 
-// Limits on what a request may hold.
+// Limits on what a request may hold. The pod guard in the manifests holds a live box to the same.
 const (
 	MaxNameLength = 40
 	MaxGuests     = 100
 	MaxSSHKeys    = 100
-	maxUserLength = 1024
+	// MaxAnnotationBytes is for all that a box's users write. It leaves half of
+	// Kubernetes' own limit to our components.
+	MaxAnnotationBytes = 128 << 10
+	// MaxReasonBytes is for the annotation that ends a box.
+	MaxReasonBytes = 4 << 10
+	maxUserLength  = 1024
 )
 
 var namePattern = regexp.MustCompile(`^[a-z]([a-z0-9-]*[a-z0-9])?$`)
@@ -40,6 +45,16 @@ func CheckGuests(guests []string) error {
 		}
 	}
 	return nil
+}
+
+// sshRemote matches the only addresses in which an @ follows no secret: a user
+// name and a host, as ssh takes them.
+var sshRemote = regexp.MustCompile(`^(?i:(git\+)?ssh://[\w.-]+@[^@]+|[\w.-]+@[\w.-]+:[^@]*)$`)
+
+// MayHoldCredential reports whether a git address has a place for a password or
+// token. It does not parse the address, because one with an odd password does not parse.
+func MayHoldCredential(address string) bool {
+	return strings.ContainsAny(address, "?#") || strings.Contains(address, "@") && !sshRemote.MatchString(address)
 }
 
 // ParseSSHKeys reads public keys in authorized_keys form, and returns each once,

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
+	"github.com/kubectl-gpu/kubectl-gpu/api/human"
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
@@ -95,7 +96,7 @@ func From(pods []*corev1.Pod) (*Live, error) {
 		ID:        first.Labels[keys.ID],
 		UID:       UID(first),
 		Owner:     first.Annotations[keys.Owner],
-		Guests:    keys.Lines(first.Annotations[keys.Guests]),
+		Guests:    guestsOf(first),
 		Type:      terms.Type,
 		Nodes:     l.nodes(),
 		Disk:      cmp.Or(terms.Disk, NoDisk),
@@ -118,10 +119,19 @@ func From(pods []*corev1.Pod) (*Live, error) {
 	if l.EarlierIdleSeconds = int(idle.Earlier); !idle.Since.IsZero() {
 		l.IdleSince = &metav1.Time{Time: idle.Since}
 	}
-	if l.State, l.Reason = l.state(); !l.State.Final() {
+	state, reason := l.state()
+	// Reasons quote text that a box's owner, or a program in it, can choose.
+	l.State, l.Reason = state, human.Plain(reason)
+	if !l.State.Final() {
 		l.Notices = keys.Notices(first.Annotations)
 	}
 	return l, nil
+}
+
+// guestsOf returns a pod's guests. Format version 1 could store more than the limit.
+func guestsOf(pod *corev1.Pod) []string {
+	guests := keys.Lines(pod.Annotations[keys.Guests])
+	return guests[:min(len(guests), MaxGuests)]
 }
 
 // Members returns the pods that exist, by rank.
@@ -182,17 +192,40 @@ var JobCommand = []string{keys.BoxBinary, "job"}
 // by reservation UID and rank, and of the Role that lets them read it.
 func LogsName(user string) string { return keys.PrivateName(user, "logs") }
 
+// EnvSecret returns the name of the Secret that holds a pod's --env values.
+func EnvSecret(owner, pod string) string { return keys.PrivateName(owner, "env-"+pod) }
+
+// InputSecret returns the name of the Secret that holds one part of a job's files.
+func InputSecret(owner, pod string, part int) string {
+	return keys.PrivateName(owner, fmt.Sprintf("job-%s-%d", pod, part))
+}
+
+// MaxInputParts is the most Secrets that a job's files can fill.
+const MaxInputParts = 4
+
 // GangSecret returns the name of the Secret that holds a gang's SSH key.
 func GangSecret(owner, id string) string { return keys.PrivateName(owner, "gang-"+id) }
 
 // AccessName returns the name of the Role and RoleBinding that open a reservation's pods.
 func AccessName(id string) string { return "kubectl-gpu-" + id }
 
-// Subjects returns the logins by which a user is known to the reservation.
+// NamesOf returns the rule for shortening logins that a pod was admitted under.
+func NamesOf(pod *corev1.Pod) v1alpha1.UserNames {
+	return v1alpha1.UserNames{Prefix: pod.Annotations[keys.NamePrefix], Suffix: pod.Annotations[keys.NameSuffix]}
+}
+
+// LoginKey returns the annotation by which a pod knows a login.
+func LoginKey(login string) string { return keys.LoginPrefix + keys.Hash(login) }
+
+// Subjects returns the logins by which a user is known to the reservation. Where
+// names are shortened, these are only the logins that the webhook has let onto its pods.
 func (l *Live) Subjects(user string) []rbacv1.Subject {
-	logins := []string{user}
+	var logins []string
 	for _, pod := range l.Members() {
-		names := v1alpha1.UserNames{Prefix: pod.Annotations[keys.NamePrefix], Suffix: pod.Annotations[keys.NameSuffix]}
+		names := NamesOf(pod)
+		if names.Prefix == "" {
+			logins = append(logins, user)
+		}
 		for key, login := range pod.Annotations {
 			if strings.HasPrefix(key, keys.LoginPrefix) && names.Short(login) == user {
 				logins = append(logins, login)

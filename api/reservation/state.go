@@ -19,6 +19,11 @@ const TimeIsUp = "its time ran out"
 // WindowTaken begins the reason of a booking that was refused. An RFC 3339 time follows.
 const WindowTaken = "that window is taken; the nearest free one starts at "
 
+// NameTaken returns the refusal of a name that one of the owner's live reservations has.
+func NameTaken(name string) string {
+	return fmt.Sprintf("you already have a reservation named %s; choose another name, or end it with `kubectl gpu cancel %[1]s`", name)
+}
+
 // CommandFailed begins the reason of a failed job. Its exit status follows.
 const CommandFailed = "its command exited with status "
 

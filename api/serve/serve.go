@@ -13,6 +13,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/filters"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
@@ -38,6 +39,8 @@ func Main(options func() ctrl.Options, setup func(ctrl.Manager) error) {
 
 	o := options()
 	o.Scheme, o.HealthProbeBindAddress, o.Metrics.BindAddress = Scheme(), *health, *metrics
+	// The figures name owners and reservations, so reading them takes a login with that right.
+	o.Metrics.SecureServing, o.Metrics.FilterProvider = true, filters.WithAuthenticationAndAuthorization
 	o.Cache.DefaultTransform = cache.TransformStripManagedFields()
 	if err := run(o, setup); err != nil {
 		klog.ErrorS(err, "Stopping")

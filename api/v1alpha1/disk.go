@@ -38,6 +38,9 @@ type DiskSpec struct {
 	Owner string `json:"owner"`
 	// Size can only grow. Unset, it is the policy's or the source's.
 	// +optional
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 : self.matches('^[0-9.]+([KMGTP]i|[mkMGTP])?$')",message="write a size like 100Gi"
 	Size *resource.Quantity `json:"size,omitempty"`
 	// Keep is how many automatic snapshots to keep. Unset, it is the policy's.
 	// +optional
@@ -90,9 +93,11 @@ type DiskRequest struct {
 	Action DiskAction `json:"action"`
 	// Snapshot is the one to restore or delete.
 	// +optional
+	// +kubebuilder:validation:MaxLength=253
 	Snapshot string `json:"snapshot,omitempty"`
 	// Zone is where to move to.
 	// +optional
+	// +kubebuilder:validation:MaxLength=63
 	Zone string `json:"zone,omitempty"`
 }
 

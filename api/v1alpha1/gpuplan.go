@@ -90,6 +90,9 @@ const Delayed = "delayed because "
 // Awaiting begins the Reason of a booking that has no start until nodes are added or re-sliced.
 const Awaiting = "it waits for "
 
+// HeldBack begins the Reason of a booking that has no start because of its owner's other reservations.
+const HeldBack = "it is behind its owner's other "
+
 // Booking is a waiting reservation's place in the plan.
 type Booking struct {
 	// UID is that of the reservation's rank 0 pod.

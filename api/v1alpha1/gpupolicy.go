@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -52,6 +53,10 @@ const (
 type GPUPolicySpec struct {
 	// NodeSelector limits boxes to these nodes. Unset, all nodes are used.
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+	// ProfilingGroups are the Kubernetes groups whose members may use --profiling.
+	// Unset, nobody may.
+	// +kubebuilder:validation:MaxItems=100
+	ProfilingGroups []string `json:"profilingGroups,omitempty"`
 	// ProfilingNodeSelector picks the nodes on which DCGM does not hold the GPU
 	// counters. Unset, a --profiling box can go to any node.
 	ProfilingNodeSelector map[string]string `json:"profilingNodeSelector,omitempty"`
@@ -64,6 +69,12 @@ type GPUPolicySpec struct {
 	ShellUID int `json:"shellUID,omitempty"`
 	// ClusterDomain is the cluster's DNS domain. The default is cluster.local.
 	ClusterDomain string `json:"clusterDomain,omitempty"`
+	// Scratch is how much of its node's disk one box can fill. Unset, it is the
+	// box's share of that disk.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 : self.matches('^[0-9.]+([KMGTP]i|[mkMGTP])?$')",message="write a size like 100Gi"
+	Scratch *resource.Quantity `json:"scratch,omitempty"`
 
 	// DefaultDuration is used when a request names none. The default is 8h.
 	DefaultDuration Duration `json:"defaultDuration,omitempty"`
@@ -78,6 +89,10 @@ type GPUPolicySpec struct {
 	MaxCPUDuration Duration `json:"maxCPUDuration,omitempty"`
 	// BookingHorizon is how far ahead --at can book. The default is 720h.
 	BookingHorizon Duration `json:"bookingHorizon,omitempty"`
+	// MaxAhead is how much time one user's reservations of one kind of GPU can take
+	// up without a break, and how much can be promised to those that wait. It is
+	// never less than one reservation's longest run. The default is 56h.
+	MaxAhead Duration `json:"maxAhead,omitempty"`
 	// Warnings are the times before the end at which terminals are warned. The
 	// default is 30m, 15m and 5m.
 	// +kubebuilder:validation:MaxItems=16
@@ -139,6 +154,7 @@ func (s GPUPolicySpec) WithDefaults() GPUPolicySpec {
 	s.MaxTotalDuration = cmp.Or(s.MaxTotalDuration, "48h")
 	s.MaxCPUDuration = cmp.Or(s.MaxCPUDuration, "168h")
 	s.BookingHorizon = cmp.Or(s.BookingHorizon, "720h")
+	s.MaxAhead = cmp.Or(s.MaxAhead, "56h")
 	s.Grace = cmp.Or(s.Grace, "2m")
 	s.Startup = cmp.Or(s.Startup, "10m")
 	s.Teardown = cmp.Or(s.Teardown, "30s")
@@ -148,6 +164,7 @@ func (s GPUPolicySpec) WithDefaults() GPUPolicySpec {
 	s.BookedPerUser = cmp.Or(s.BookedPerUser, new(5))
 	s.Protection = cmp.Or(s.Protection, ProtectionNone)
 	s.Disks, s.Shared, s.MIG = s.Disks.withDefaults(), s.Shared.withDefaults(), s.MIG.withDefaults()
+	s.Quotas = withPlainKeys(s.Quotas)
 	if s.Warnings == nil {
 		s.Warnings = []Duration{"30m", "15m", "5m"}
 	}

@@ -76,6 +76,10 @@ type GPUTypeSpec struct {
 	CPU resource.Quantity `json:"cpu"`
 	// Memory is what a box gets for each unit, its sidecar included.
 	Memory resource.Quantity `json:"memory"`
+	// NodeDisk is the ephemeral storage of one node, when it is known. A box's
+	// scratch space is its share of this.
+	// +optional
+	NodeDisk resource.Quantity `json:"nodeDisk,omitzero"`
 	// GPUMemory is the memory of one GPU or slice, when it is known.
 	// +optional
 	GPUMemory resource.Quantity `json:"gpuMemory,omitzero"`

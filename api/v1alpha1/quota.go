@@ -2,7 +2,7 @@ package v1alpha1
 
 import (
 	"cmp"
-	"regexp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -15,7 +15,7 @@ const AnyType = "*"
 
 // Quota limits some users. A user has the first that names them, and also every
 // one that names them and is held together.
-// +kubebuilder:validation:XValidation:rule="!has(self.together) || !self.together || !(has(self.queued) || has(self.bookingHorizon) || has(self.disks) || has(self.diskSize) || has(self.maxDuration) || has(self.maxTotalDuration))",message="a quota that is held together can limit only gpus"
+// +kubebuilder:validation:XValidation:rule="!has(self.together) || !self.together || !(has(self.queued) || has(self.bookingHorizon) || has(self.maxAhead) || has(self.disks) || has(self.diskSize) || has(self.maxDuration) || has(self.maxTotalDuration))",message="a quota that is held together can limit only gpus"
 type Quota struct {
 	// Name appears in refusals.
 	// +kubebuilder:validation:MinLength=1
@@ -31,20 +31,31 @@ type Quota struct {
 	// +optional
 	Together bool `json:"together,omitempty"`
 	// GPUs is the most that can be held at once, by type or "*". A slice counts as
-	// its share of its GPU. A request that would pass it waits.
+	// its share of its GPU, so a slice's type cannot be a key. A request that would
+	// pass it waits.
 	// +optional
+	// +kubebuilder:validation:MaxProperties=100
+	// +kubebuilder:validation:XValidation:rule="self.all(key, self[key] >= 0)",message="a quota cannot be negative"
 	GPUs map[string]int32 `json:"gpus,omitempty"`
-	// Queued is the most reservations that can wait.
+	// Queued is the most reservations that can wait. The default is 1000.
 	// +optional
+	// +kubebuilder:validation:Minimum=1
 	Queued *int `json:"queued,omitempty"`
 	// BookingHorizon replaces the policy's.
 	// +optional
 	BookingHorizon Duration `json:"bookingHorizon,omitempty"`
-	// Disks is the most disks, not counting deleted ones.
+	// MaxAhead replaces the policy's.
 	// +optional
+	MaxAhead Duration `json:"maxAhead,omitempty"`
+	// Disks is the most disks, not counting deleted ones. It replaces disks.perUser.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
 	Disks *int `json:"disks,omitempty"`
-	// DiskSize is the most that those disks can add up to.
+	// DiskSize is the most that those disks can add up to. It replaces disks.sizePerUser.
 	// +optional
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 : self.matches('^[0-9.]+([KMGTP]i|[mkMGTP])?$')",message="write a size like 100Gi"
 	DiskSize *resource.Quantity `json:"diskSize,omitempty"`
 	// MaxDuration replaces the policy's, by type or "*".
 	// +optional
@@ -54,11 +65,40 @@ type Quota struct {
 	MaxTotalDuration map[string]Duration `json:"maxTotalDuration,omitempty"`
 }
 
+// TypeKey returns the name of the type that an admin means by a key of a policy's map.
+func TypeKey(typed string) string { return strings.ToLower(strings.TrimSpace(typed)) }
+
+// withPlainKeys returns a copy of quotas in which H100 has become h100.
+func withPlainKeys(quotas []Quota) []Quota {
+	quotas = slices.Clone(quotas)
+	for i := range quotas {
+		q := &quotas[i]
+		q.GPUs = plainKeys(q.GPUs)
+		q.MaxDuration = plainKeys(q.MaxDuration)
+		q.MaxTotalDuration = plainKeys(q.MaxTotalDuration)
+	}
+	return quotas
+}
+
+func plainKeys[V int32 | Duration](byType map[string]V) map[string]V {
+	if byType == nil {
+		return nil
+	}
+	plain := map[string]V{}
+	for _, key := range slices.Sorted(maps.Keys(byType)) {
+		plain[TypeKey(key)] = byType[key]
+	}
+	return plain
+}
+
+// NamesEveryone reports whether the quota lists no users and no groups.
+func (q Quota) NamesEveryone() bool { return len(q.Users)+len(q.Groups) == 0 }
+
 // QuotasOf returns a user's own quota, which is empty if none names them, and
 // all that limit their GPUs.
 func (s GPUPolicySpec) QuotasOf(user string, groups []string) (own Quota, all []Quota) {
 	for _, q := range s.Quotas {
-		named := len(q.Users)+len(q.Groups) == 0 || slices.Contains(q.Users, user) || slices.ContainsFunc(q.Groups, func(g string) bool { return slices.Contains(groups, g) })
+		named := q.NamesEveryone() || slices.Contains(q.Users, user) || slices.ContainsFunc(q.Groups, func(g string) bool { return slices.Contains(groups, g) })
 		if !named || !q.Together && own.Name != "" {
 			continue
 		}
@@ -84,6 +124,7 @@ func (s GPUPolicySpec) Under(q Quota, typeName, family string) GPUPolicySpec {
 	s.MaxDuration, s.MaxTotalDuration = cmp.Or(first, s.MaxDuration), cmp.Or(total, s.MaxTotalDuration)
 	s.MaxCPUDuration = cmp.Or(q.MaxTotalDuration[typeName], q.MaxDuration[typeName], s.MaxCPUDuration)
 	s.BookingHorizon = cmp.Or(q.BookingHorizon, s.BookingHorizon)
+	s.MaxAhead = cmp.Or(q.MaxAhead, s.MaxAhead)
 	return s
 }
 
@@ -96,37 +137,4 @@ func (s GPUPolicySpec) Longest(class Class) time.Duration {
 		}
 	}
 	return longest
-}
-
-// UserNames turns long or changing login names into short, stable ones, by
-// cutting off both ends. A login that does not begin with Prefix is left as it is.
-// +kubebuilder:validation:Optional
-type UserNames struct {
-	// Prefix is a regular expression, such as `arn:aws:sts::123456789012:assumed-role/`.
-	// +kubebuilder:validation:MaxLength=500
-	// +kubebuilder:validation:XValidation:rule="''.find(self) == ''",message="it must be a regular expression"
-	Prefix string `json:"prefix,omitempty"`
-	// Suffix is a regular expression, such as `/[^/]*`.
-	// +kubebuilder:validation:MaxLength=500
-	// +kubebuilder:validation:XValidation:rule="''.find(self) == ''",message="it must be a regular expression"
-	Suffix string `json:"suffix,omitempty"`
-}
-
-// Short returns the name by which a login owns things. The pod guard in the
-// manifests does the same in CEL.
-func (u UserNames) Short(login string) string {
-	find := func(pattern, text string) string {
-		if compiled, err := regexp.Compile(pattern); err == nil {
-			return compiled.FindString(text)
-		}
-		return ""
-	}
-	if u.Prefix == "" {
-		return login
-	}
-	rest := strings.TrimPrefix(login, find("^(?:"+u.Prefix+")", login))
-	if rest == login {
-		return login
-	}
-	return cmp.Or(strings.TrimSuffix(rest, find("(?:"+u.Suffix+")$", rest)), login)
 }

@@ -5,7 +5,7 @@
 package v1alpha1
 
 import (
-	"k8s.io/api/core/v1"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -150,6 +150,16 @@ func (in *DiskPolicy) DeepCopyInto(out *DiskPolicy) {
 	*out = *in
 	if in.Size != nil {
 		in, out := &in.Size, &out.Size
+		x := (*in).DeepCopy()
+		*out = &x
+	}
+	if in.PerUser != nil {
+		in, out := &in.PerUser, &out.PerUser
+		*out = new(int)
+		**out = **in
+	}
+	if in.SizePerUser != nil {
+		in, out := &in.SizePerUser, &out.SizePerUser
 		x := (*in).DeepCopy()
 		*out = &x
 	}
@@ -501,12 +511,22 @@ func (in *GPUPolicySpec) DeepCopyInto(out *GPUPolicySpec) {
 			(*out)[key] = val
 		}
 	}
+	if in.ProfilingGroups != nil {
+		in, out := &in.ProfilingGroups, &out.ProfilingGroups
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.ProfilingNodeSelector != nil {
 		in, out := &in.ProfilingNodeSelector, &out.ProfilingNodeSelector
 		*out = make(map[string]string, len(*in))
 		for key, val := range *in {
 			(*out)[key] = val
 		}
+	}
+	if in.Scratch != nil {
+		in, out := &in.Scratch, &out.Scratch
+		x := (*in).DeepCopy()
+		*out = &x
 	}
 	if in.Warnings != nil {
 		in, out := &in.Warnings, &out.Warnings
@@ -649,6 +669,7 @@ func (in *GPUTypeSpec) DeepCopyInto(out *GPUTypeSpec) {
 	}
 	out.CPU = in.CPU.DeepCopy()
 	out.Memory = in.Memory.DeepCopy()
+	out.NodeDisk = in.NodeDisk.DeepCopy()
 	out.GPUMemory = in.GPUMemory.DeepCopy()
 	if in.Network != nil {
 		in, out := &in.Network, &out.Network

@@ -83,15 +83,21 @@ func Live(ctx context.Context, c client.Reader, request reconcile.Request) (*res
 	if err != nil || len(pods) == 0 {
 		return nil, err
 	}
-	if enabled, err := Enabled(ctx, c, request.Namespace); !enabled {
+	live, err := Believed(ctx, c, pods)
+	if live == nil || live.State.Final() {
+		return nil, err
+	}
+	return live, nil
+}
+
+// Believed returns the reservation that some pods make up, or nil if no webhook has checked them.
+func Believed(ctx context.Context, c client.Reader, pods []*corev1.Pod) (*reservation.Live, error) {
+	if enabled, err := Enabled(ctx, c, pods[0].Namespace); !enabled {
 		return nil, err
 	}
 	live, err := reservation.From(pods)
 	if err != nil {
 		return nil, reconcile.TerminalError(err)
-	}
-	if live.State.Final() {
-		return nil, nil
 	}
 	return live, nil
 }

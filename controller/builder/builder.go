@@ -14,14 +14,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"syscall"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
@@ -37,10 +32,7 @@ const (
 	longestBuild = 2 * time.Hour
 )
 
-var (
-	hashPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
-	wordPattern = regexp.MustCompile(`^[a-z0-9]{1,64}$`)
-)
+var wordPattern = regexp.MustCompile(`^[a-z0-9]{1,64}$`)
 
 // Builder is the handler.
 type Builder struct {
@@ -61,37 +53,13 @@ func (b *Builder) Handler() http.Handler {
 	return mux
 }
 
-func (b *Builder) repository(ctx context.Context) (repository name.Repository, insecure bool, err error) {
-	text, err := b.Repository(ctx)
-	if text == "" {
-		return repository, false, cmp.Or(err, errors.New("an admin must name a registry in the GPUPolicy's images.repository"))
-	}
-	var options []name.Option
-	if text, insecure = strings.CutPrefix(text, "http://"); insecure {
-		options = append(options, name.Insecure)
-	}
-	repository, err = name.NewRepository(text, options...)
-	return repository, insecure, err
-}
-
-// lookUp returns the image that was built from a hash, by digest, or "".
-func (b *Builder) lookUp(ctx context.Context, hash string) (string, error) {
-	repository, _, err := b.repository(ctx)
-	if err != nil || !hashPattern.MatchString(hash) {
-		return "", err
-	}
-	found, err := remote.Head(repository.Tag(hash), remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain))
-	if refusal := new(transport.Error); errors.As(err, &refusal) && refusal.StatusCode == http.StatusNotFound {
-		return "", nil
-	}
-	if err != nil {
-		return "", fmt.Errorf("asking the registry: %w", err)
-	}
-	return repository.Digest(found.Digest.String()).Name(), nil
-}
-
 func (b *Builder) serveLookUp(w http.ResponseWriter, r *http.Request) {
-	switch image, err := b.lookUp(r.Context(), r.FormValue(build.HashParam)); {
+	var image string
+	to, err := b.targetOf(r.Context(), r.URL.Query())
+	if err == nil {
+		image, err = to.lookUp(r.Context(), r.FormValue(build.HashParam))
+	}
+	switch {
 	case err != nil:
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 	case image == "":
@@ -121,19 +89,23 @@ func (f flusher) Write(p []byte) (int, error) {
 }
 
 func (b *Builder) build(ctx context.Context, params url.Values, files io.Reader, log io.Writer) (string, error) {
-	repository, insecure, err := b.repository(ctx)
+	to, err := b.targetOf(ctx, params)
 	if err != nil {
 		return "", err
 	}
-	source, cache := build.Context{Dockerfile: params.Get(build.DockerfileParam), Arch: params.Get(build.ArchParam)}, params.Get(build.CacheParam)
-	if !filepath.IsLocal(source.Dockerfile) || !wordPattern.MatchString(source.Arch) || !wordPattern.MatchString(cache) {
-		return "", errors.New("the request is not one of this plugin's")
+	source := build.Context{Dockerfile: params.Get(build.DockerfileParam), Arch: params.Get(build.ArchParam)}
+	if !filepath.IsLocal(source.Dockerfile) || !wordPattern.MatchString(source.Arch) {
+		return "", errNotOurs
 	}
 	dir, err := os.MkdirTemp("", "build")
 	if err != nil {
 		return "", err
 	}
 	defer os.RemoveAll(dir)
+	sourcePolicy := filepath.Join(dir, "policy.json")
+	if err := to.writeSourcePolicy(sourcePolicy); err != nil {
+		return "", err
+	}
 	source.Dir = filepath.Join(dir, "context")
 	if err := tree.Unpack(files, tree.Target{Path: source.Dir}); err != nil {
 		return "", fmt.Errorf("receiving the files: %w", err)
@@ -157,14 +129,14 @@ func (b *Builder) build(ctx context.Context, params url.Values, files io.Reader,
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
-	cmd := exec.CommandContext(ctx, b.Buildctl, "build", "--progress=plain", "--frontend=dockerfile.v0",
+	cmd := exec.CommandContext(ctx, b.Buildctl, "build", "--progress=plain", "--frontend=dockerfile.v0", "--source-policy-file="+sourcePolicy,
 		"--local=context="+source.Dir, "--local=dockerfile="+source.Dir, "--opt=filename="+source.Dockerfile, "--opt=platform=linux/"+source.Arch,
-		"--opt=build-arg:BUILDKIT_CACHE_MOUNT_NS="+cache, fmt.Sprintf("--output=type=image,name=%s,push=true,registry.insecure=%t", repository.Tag(hash).Name(), insecure))
+		"--opt=build-arg:BUILDKIT_CACHE_MOUNT_NS="+to.cache, fmt.Sprintf("--output=type=image,name=%s,push=true,registry.insecure=%t", to.tag(hash).Name(), to.insecure))
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Run(); err != nil {
 		return "", fmt.Errorf("the build failed (%w)", cmp.Or(ctx.Err(), err))
 	}
-	image, err := b.lookUp(ctx, hash)
+	image, err := to.lookUp(ctx, hash)
 	if err == nil && image == "" {
 		err = errors.New("the registry does not have the image that was pushed to it")
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/build"
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 )
 
 func TestWhatIsNotABuildNeverReachesBuildKit(t *testing.T) {
@@ -32,11 +33,12 @@ func TestWhatIsNotABuildNeverReachesBuildKit(t *testing.T) {
 		{"dockerfile=Dockerfile&arch=amd64&cache=a", "the build failed (exit status 1)", stream(folder)},
 		{"dockerfile=Dockerfile&arch=amd64&cache=a", "not a folder", stream(link)},
 		{"dockerfile=Dockerfile&arch=amd64&cache=a", "cut short", strings.NewReader("")},
+		{"dockerfile=Dockerfile&arch=amd64&cache=a&owner=short", "not one of this plugin's", stream(folder)},
 		{"dockerfile=../Dockerfile&arch=amd64&cache=a", "not one of this plugin's", stream(folder)},
 		{"dockerfile=Dockerfile&arch=amd64,arm64&cache=a", "not one of this plugin's", stream(folder)},
 	} {
 		answer := httptest.NewRecorder()
-		b.Handler().ServeHTTP(answer, httptest.NewRequest(http.MethodPost, build.Path+"?"+test.query, test.files))
+		b.Handler().ServeHTTP(answer, httptest.NewRequest(http.MethodPost, build.Path+"?"+test.query+"&owner="+keys.Hash("ann"), test.files))
 		if got := answer.Header().Get(build.ErrorTrailer); !strings.Contains(got, test.want) {
 			t.Errorf("%s: got %q, want %q", test.query, got, test.want)
 		}

@@ -1,10 +1,11 @@
 // Package companions makes what a reservation needs beside its first pod: the
-// owner's and guests' access, its isolation and, for a gang, its other ranks, names and key.
+// owner's and guests' access and, for a gang, its other ranks, names, key and network.
 package companions
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,6 +30,11 @@ type Controller struct {
 
 // Setup registers the controller.
 func (c *Controller) Setup(manager ctrl.Manager) error {
+	for _, kind := range []client.Object{&rbacv1.Role{}, &rbacv1.RoleBinding{}} {
+		if err := manager.GetFieldIndexer().IndexField(context.Background(), kind, byLead, leadOf); err != nil {
+			return fmt.Errorf("indexing %T: %w", kind, err)
+		}
+	}
 	return ctrl.NewControllerManagedBy(manager).Named("companions").
 		WithOptions(controller.Options{MaxConcurrentReconciles: boxes.Workers}).
 		Watches(&corev1.Pod{}, boxes.Enqueue, boxes.OnChange(sameAccess)).Watches(&corev1.Service{}, boxes.Enqueue).
@@ -52,13 +58,21 @@ func sameAccess(a, b *corev1.Pod) bool {
 
 // Reconcile implements reconcile.Reconciler.
 func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	live, err := boxes.Live(ctx, c.Client, request)
+	pods, err := boxes.Pods(ctx, c.Client, request)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if len(pods) == 0 {
+		return reconcile.Result{}, c.revokeAccess(ctx, request)
+	}
+	live, err := boxes.Believed(ctx, c.Client, pods)
 	if live == nil {
 		return reconcile.Result{}, err
 	}
-	err = errors.Join(c.grantAccess(ctx, live), c.shareGuests(ctx, live), c.isolate(ctx, live))
-	if live.Terms.Members > 1 {
-		err = errors.Join(err, c.completeGang(ctx, live))
+	// Access follows the pods and the guests to the last, through the grace too.
+	err = errors.Join(c.grantAccess(ctx, live), c.shareGuests(ctx, live))
+	if live.Terms.Members > 1 && !live.State.Final() {
+		err = errors.Join(err, c.joinGang(ctx, live), c.completeGang(ctx, live))
 	}
 	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		err = nil
@@ -66,21 +80,28 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 	return reconcile.Result{}, err
 }
 
-// ensure creates or updates a companion. Every member owns it, so it lasts
-// until the last of them is gone.
-func (c *Controller) ensure(ctx context.Context, live *reservation.Live, object client.Object, fill func()) error {
+// ensure creates or updates a companion, and reports whether it is now known to be
+// as wanted. Every member owns it, so it lasts until the last of them is gone. An
+// object that has its name and was not made for this reservation is left alone.
+func (c *Controller) ensure(ctx context.Context, live *reservation.Live, object client.Object, fill func()) (done bool, err error) {
 	object.SetNamespace(live.First().Namespace)
-	_, err := controllerutil.CreateOrUpdate(ctx, c.Client, object, func() error {
+	_, err = controllerutil.CreateOrUpdate(ctx, c.Client, object, func() error {
+		if object.GetUID() != "" && object.GetLabels()[keys.Lead] != string(live.UID) {
+			return errors.New("it was not made for this reservation")
+		}
 		object.SetLabels(map[string]string{keys.Lead: string(live.UID)})
 		object.SetOwnerReferences(owners(live))
 		fill()
 		return nil
 	})
-	// The cache is behind an earlier write, whose event will bring us back.
+	// If the cache is only behind an earlier write, that write's event will bring us back.
 	if apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) {
-		return nil
+		return false, nil
 	}
-	return err
+	if err != nil {
+		return false, fmt.Errorf("keeping %T %s: %w", object, object.GetName(), err)
+	}
+	return true, nil
 }
 
 func owners(live *reservation.Live) []metav1.OwnerReference {
@@ -89,42 +110,4 @@ func owners(live *reservation.Live) []metav1.OwnerReference {
 		references = append(references, metav1.OwnerReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID})
 	}
 	return references
-}
-
-// grantAccess lets the owner and guests reach the reservation's pods, and no others.
-func (c *Controller) grantAccess(ctx context.Context, live *reservation.Live) error {
-	name := metav1.ObjectMeta{Name: reservation.AccessName(live.ID)}
-	role, binding := &rbacv1.Role{ObjectMeta: name}, &rbacv1.RoleBinding{ObjectMeta: name}
-	err := c.ensure(ctx, live, role, func() {
-		var pods []string
-		for _, pod := range live.Members() {
-			pods = append(pods, pod.Name)
-		}
-		role.Rules = []rbacv1.PolicyRule{
-			{APIGroups: []string{""}, Resources: []string{"pods/portforward", "pods/exec"}, Verbs: []string{"get", "create"}, ResourceNames: pods},
-			{APIGroups: []string{""}, Resources: []string{"pods/log"}, Verbs: []string{"get"}, ResourceNames: pods},
-		}
-	})
-	if err != nil {
-		return err
-	}
-	return c.ensure(ctx, live, binding, func() {
-		binding.RoleRef = rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: role.Name}
-		binding.Subjects = nil
-		for _, user := range append([]string{live.Owner}, live.Guests...) {
-			binding.Subjects = append(binding.Subjects, live.Subjects(user)...)
-		}
-	})
-}
-
-// shareGuests brings every member's guest list, labels and guest keys into line
-// with the guest list of the first.
-func (c *Controller) shareGuests(ctx context.Context, live *reservation.Live) error {
-	var err error
-	for _, pod := range live.Members() {
-		if patch := reservation.SetGuests(pod, live.Guests); len(patch.Labels)+len(patch.Annotations) > 0 {
-			err = errors.Join(err, boxes.Patch(ctx, c.Client, pod, patch))
-		}
-	}
-	return err
 }

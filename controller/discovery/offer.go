@@ -124,6 +124,9 @@ func (m *machine) cpuOffer(cpus, memory int64) []offer {
 
 func (o *offer) setShare(milliCPU, memory int64) {
 	o.spec.CPU, o.spec.Memory = *resource.NewMilliQuantity(milliCPU, resource.DecimalSI), mebibytes(memory>>20)
+	if disk := o.node.Status.Allocatable.StorageEphemeral().Value(); disk > 0 {
+		o.spec.NodeDisk = mebibytes(disk >> 20)
+	}
 }
 
 func mebibytes(n int64) resource.Quantity { return *resource.NewQuantity(n<<20, resource.BinarySI) }

@@ -58,6 +58,7 @@ func discover(machines map[string]*machine, existing []v1alpha1.GPUType, now tim
 func merge(into, o *v1alpha1.GPUTypeSpec, first bool) {
 	if first {
 		into.PerNode, into.CPU, into.Memory, into.Network = o.PerNode, o.CPU, o.Memory, nil
+		into.NodeDisk = o.NodeDisk
 	}
 	least := func(a, b resource.Quantity) resource.Quantity {
 		if a.IsZero() || !b.IsZero() && b.Cmp(a) < 0 {
@@ -67,6 +68,7 @@ func merge(into, o *v1alpha1.GPUTypeSpec, first bool) {
 	}
 	into.PerNode, into.CPU, into.Memory = max(into.PerNode, o.PerNode), least(into.CPU, o.CPU), least(into.Memory, o.Memory)
 	into.GPUMemory, into.Architecture = least(into.GPUMemory, o.GPUMemory), cmp.Or(into.Architecture, o.Architecture)
+	into.NodeDisk = least(into.NodeDisk, o.NodeDisk)
 	// A node whose EFA plugin is not up yet must not take EFA from the whole type.
 	for name, quantity := range o.Network {
 		if into.Network == nil {

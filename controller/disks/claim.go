@@ -16,6 +16,7 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
@@ -74,6 +75,10 @@ func (p *pass) copySource(ctx context.Context) error {
 			return err
 		}
 		switch {
+		case source.Disk != "" && original.Spec.Owner != p.disk.Spec.Owner:
+			return p.waitForAdmin("the disk that it copies is no longer its owner's")
+		case source.Disk != "" && pvc.Name != "" && !reservation.IsOfDisk(&pvc, source.Disk):
+			return p.waitForAdmin("the disk that it copies %s", reservation.ForeignClaim)
 		case original.Status.Operation != nil:
 			status.Message = "waits for the disk that it copies"
 			p.lookAgain(time.Second)
@@ -165,6 +170,8 @@ func (p *pass) readBase(ctx context.Context) (size resource.Quantity, ready bool
 		return size, false, p.waitForAdmin("there is no snapshot %s", status.Base)
 	case err != nil:
 		return size, false, err
+	case !p.mayStartFrom(base):
+		return size, false, p.waitForAdmin("the snapshot %s was not made by kubectl gpu", status.Base)
 	case !isReady(base):
 		status.Message = "is being copied: taking the snapshot"
 		if fault := p.faultOf(base); fault != "" {
@@ -175,6 +182,15 @@ func (p *pass) readBase(ctx context.Context) (size resource.Quantity, ready bool
 		return *base.Status.RestoreSize, true, nil
 	}
 	return size, isReady(base), nil
+}
+
+// mayStartFrom reports whether a snapshot is some disk's own, or the one that an admin imported.
+func (p *pass) mayStartFrom(snapshot *snapshotv1.VolumeSnapshot) bool {
+	if source := p.disk.Spec.Source; source != nil && source.Snapshot == snapshot.Name {
+		return true
+	}
+	id := snapshot.Labels[keys.DiskID]
+	return id != "" && reservation.IsOfDisk(snapshot, id)
 }
 
 func (p *pass) keepIdentity(ctx context.Context) error {
@@ -194,7 +210,7 @@ func (p *pass) keepIdentity(ctx context.Context) error {
 // grow asks for the size in the spec.
 func (p *pass) grow(ctx context.Context) error {
 	size := p.disk.Spec.Size
-	if size == nil || p.claim == nil || p.claim.DeletionTimestamp != nil || p.disk.Status.Operation != nil || size.Cmp(*p.claim.Spec.Resources.Requests.Storage()) <= 0 {
+	if size == nil || p.disk.Spec.Deleted || p.claim == nil || p.claim.DeletionTimestamp != nil || p.disk.Status.Operation != nil || size.Cmp(*p.claim.Spec.Resources.Requests.Storage()) <= 0 {
 		return nil
 	}
 	if !p.hasVolume() {

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,7 +51,12 @@ func (c *Controller) Setup(m ctrl.Manager) error {
 		return nil
 	}
 	toDisk := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) (requests []reconcile.Request) {
-		for _, id := range diskOf(object) {
+		ids := diskOf(object)
+		// A claim that is not ours matters too, if it has a disk's name.
+		if _, isClaim := object.(*corev1.PersistentVolumeClaim); isClaim && strings.HasPrefix(object.GetName(), keys.PrivatePrefix) {
+			ids = []string{object.GetName()}
+		}
+		for _, id := range ids {
 			requests = append(requests, reconcile.Request{NamespacedName: types.NamespacedName{Namespace: object.GetNamespace(), Name: id}})
 		}
 		return requests
@@ -80,9 +86,11 @@ type pass struct {
 	// stored is the status as the API server has it.
 	stored v1alpha1.DiskStatus
 	policy v1alpha1.DiskPolicy
-	// claim is nil when there is none.
-	claim     *corev1.PersistentVolumeClaim
-	snapshots snapshots
+	// claim is nil when there is none, or when foreignClaim is set.
+	claim *corev1.PersistentVolumeClaim
+	// foreignClaim is set when a claim that this controller did not make has the disk's name.
+	foreignClaim bool
+	snapshots    snapshots
 	// holder has the disk mounted, or is about to. waiting is oldest first.
 	holder  *reservation.Live
 	waiting []*reservation.Live
@@ -127,8 +135,8 @@ func (p *pass) read(ctx context.Context, key client.ObjectKey) error {
 	); err != nil {
 		return err
 	}
-	if p.claim.Name == "" {
-		p.claim = nil
+	if !reservation.IsOfDisk(p.claim, key.Name) {
+		p.foreignClaim, p.claim = p.claim.Name != "", nil
 	}
 	p.stored, p.policy = *p.disk.Status.DeepCopy(), policies.Settings().Disks
 	used := func(r v1alpha1.Reservation) {
@@ -168,6 +176,10 @@ func (p *pass) run(ctx context.Context) error {
 	}
 	if purged, err := p.purgeIfDue(ctx); purged || err != nil {
 		return err
+	}
+	if p.foreignClaim {
+		status.Message, status.ObservedGeneration = reservation.ForeignClaim, p.disk.Generation
+		return p.save(ctx)
 	}
 	for _, step := range []func(context.Context) error{
 		p.keepLabels, p.readVolume, p.copySource, p.snapshotAfterUse, p.answerRequest, p.beginOwnOperation, p.continueOperation,

@@ -18,6 +18,9 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
 
+// maxOldVolumes keeps one user from filling the cloud's quota by moving a disk to and fro.
+const maxOldVolumes = 3
+
 func (p *pass) answer(id, refusal string) {
 	p.disk.Status.Answered, p.disk.Status.Refusal = id, refusal
 }
@@ -84,6 +87,8 @@ func (p *pass) checkRequest(request *v1alpha1.DiskRequest, target *snapshotv1.Vo
 	case action == v1alpha1.TakeSnapshot:
 	case p.holder != nil:
 		return "it is in use by " + p.holder.Name
+	case action != v1alpha1.Archive && len(p.disk.Status.OldVolumes) >= maxOldVolumes:
+		return fmt.Sprintf("it still keeps the %d volumes that it was last moved from; run a box on it once, which frees them", maxOldVolumes)
 	case action == v1alpha1.Move && request.Zone == p.disk.Status.Zone:
 		return "it is in that zone already"
 	}

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
 
@@ -53,7 +54,9 @@ func (p *pass) readSnapshots(ctx context.Context, key client.ObjectKey) error {
 	if p.snapshots.unavailable = isUnavailable(err); p.snapshots.unavailable {
 		return nil
 	}
-	p.snapshots.items = slices.DeleteFunc(list.Items, func(s snapshotv1.VolumeSnapshot) bool { return s.DeletionTimestamp != nil })
+	p.snapshots.items = slices.DeleteFunc(list.Items, func(s snapshotv1.VolumeSnapshot) bool {
+		return s.DeletionTimestamp != nil || !reservation.IsOfDisk(&s, key.Name)
+	})
 	slices.SortFunc(p.snapshots.items, func(a, b snapshotv1.VolumeSnapshot) int {
 		return keys.ParseTime(a.Annotations[takenKey]).Compare(keys.ParseTime(b.Annotations[takenKey]))
 	})

@@ -29,11 +29,7 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/boxes"
-	"github.com/kubectl-gpu/kubectl-gpu/controller/metrics"
 )
-
-// overstay is how long after its grace a box may take to report that it stopped.
-const overstay = 3 * time.Second
 
 // Controller reconciles one reservation's end.
 type Controller struct {
@@ -57,7 +53,7 @@ func (c *Controller) Setup(manager ctrl.Manager) error {
 	c.seen = map[reconcile.Request]map[int]*corev1.Pod{}
 	return ctrl.NewControllerManagedBy(manager).Named("lifecycle").
 		// Many boxes can end at one moment, and telling them must not queue behind the clean-up.
-		WithOptions(controller.Options{MaxConcurrentReconciles: 4 * boxes.Workers}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: 4 * boxes.Workers, RateLimiter: promptRetries()}).
 		For(&v1alpha1.ReservationRecord{}).
 		Watches(&corev1.Pod{}, handler.Funcs{
 			CreateFunc: func(_ context.Context, e event.CreateEvent, q queue) { c.see(e.Object, false, q) },
@@ -120,8 +116,8 @@ func (c *Controller) reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	record := &v1alpha1.ReservationRecord{}
-	if err := c.Client.Get(ctx, request.NamespacedName, record); client.IgnoreNotFound(err) != nil {
+	record, believed, err := recordOf(ctx, c.Client, request)
+	if err != nil {
 		return reconcile.Result{}, err
 	}
 	// A pod that exists takes the place of a deleted one of the same rank.
@@ -130,9 +126,9 @@ func (c *Controller) reconcile(ctx context.Context, request reconcile.Request) (
 		c.forget(request)
 		return c.settleRecord(ctx, record)
 	}
-	if enabled, err := boxes.Enabled(ctx, c.Client, request.Namespace); !enabled && record.Name == "" {
+	if !believed {
 		c.forget(request)
-		return reconcile.Result{}, client.IgnoreNotFound(err)
+		return reconcile.Result{}, nil
 	}
 	live, err := reservation.From(pods)
 	if err != nil {
@@ -146,7 +142,7 @@ func (c *Controller) reconcile(ctx context.Context, request reconcile.Request) (
 		if state.Final() {
 			return reconcile.Result{}, c.pin(ctx, existing, state, reason)
 		}
-		return c.at(next), c.saveRecord(ctx, record, live)
+		return at(next, c.Clock.Now()), c.saveRecord(ctx, record, live)
 	}
 	// Nothing is recorded until the outcome is on a pod, where it cannot change.
 	if len(existing) > 0 && !slices.ContainsFunc(existing, isPinned) {
@@ -155,14 +151,15 @@ func (c *Controller) reconcile(ctx context.Context, request reconcile.Request) (
 	if err := errors.Join(c.spread(ctx, existing, live), c.saveRecord(ctx, record, live)); err != nil {
 		return reconcile.Result{}, err
 	}
-	return c.deletePods(ctx, live, existing, record.Reservation.EndedAt.Add(live.Terms.Grace.D()+overstay))
+	return reconcile.Result{}, c.deletePods(ctx, live, existing)
 }
 
-func (c *Controller) at(t time.Time) reconcile.Result {
+// at asks for another pass at a time, unless that is zero.
+func at(t, now time.Time) reconcile.Result {
 	if t.IsZero() {
 		return reconcile.Result{}
 	}
-	return reconcile.Result{RequeueAfter: max(t.Sub(c.Clock.Now()), time.Millisecond)}
+	return reconcile.Result{RequeueAfter: max(t.Sub(now), time.Millisecond)}
 }
 
 func isPinned(pod *corev1.Pod) bool {
@@ -215,28 +212,26 @@ func (c *Controller) markLostNodes(ctx context.Context, pods []*corev1.Pod) erro
 	return nil
 }
 
-// deletePods removes the pods that have stopped and, from killAt, those that have not.
-func (c *Controller) deletePods(ctx context.Context, live *reservation.Live, pods []*corev1.Pod, killAt time.Time) (reconcile.Result, error) {
-	var result reconcile.Result
+// deletePods removes the pods that have no work left to save. The Stopper sees to the rest.
+func (c *Controller) deletePods(ctx context.Context, live *reservation.Live, pods []*corev1.Pod) error {
 	for _, pod := range pods {
-		grace := pod.DeletionGracePeriodSeconds
-		// Logs go with the pod, and one that someone else is deleting can go at any time.
-		if grace == nil && (reservation.Stopped(pod) || !c.Clock.Now().Before(killAt)) || grace != nil && *grace > 1 {
+		stopped, deleted := reservation.Stopped(pod), pod.DeletionTimestamp != nil
+		// Logs go with the pod, and one that is being deleted can go at any time.
+		if stopped && !isGoing(pod) || !stopped && deleted {
 			c.saveLog(ctx, live, pod)
 		}
-		if grace != nil && *grace <= 1 {
+		if isGoing(pod) || !stopped && reservation.HasRun(pod) {
 			continue
 		}
-		// A workspace that never ran has no work to save.
-		if !reservation.Stopped(pod) && reservation.HasRun(pod) && c.Clock.Now().Before(killAt) {
-			result = c.at(killAt)
-			continue
+		if err := deletePod(ctx, c.Client, live, pod, c.Clock.Now()); err != nil {
+			return err
 		}
-		// Never 0, which would free the name and the GPUs before the kubelet has.
-		if err := c.Client.Delete(ctx, pod, client.GracePeriodSeconds(1), client.Preconditions{UID: &pod.UID}); client.IgnoreNotFound(err) != nil {
-			return result, err
-		}
-		metrics.Freed(live, c.Clock.Now())
 	}
-	return result, nil
+	return nil
+}
+
+// promptRetries spaces the passes after an error. A failed pass sets no timer for the
+// box's end, and the usual limiter would come to wait for a quarter of an hour.
+func promptRetries() workqueue.TypedRateLimiter[reconcile.Request] {
+	return workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](10*time.Millisecond, 5*time.Second)
 }

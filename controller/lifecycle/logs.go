@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,7 +17,6 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 )
 
@@ -31,8 +29,8 @@ const (
 	logTimeout = 3 * time.Second
 )
 
-// saveLog keeps the end of a pod's log for its owner and guests. It is not in
-// the record, which everyone in the namespace can read.
+// saveLog keeps the end of a pod's log for its owner. It is not in the record,
+// which everyone in the namespace can read, and guests' access ends with the box.
 func (c *Controller) saveLog(ctx context.Context, live *reservation.Live, pod *corev1.Pod) {
 	if !reservation.HasRun(pod) || pod.Status.HostIP == "" || reservation.Rank(pod) > 0 && live.Options().Job {
 		return
@@ -46,16 +44,18 @@ func (c *Controller) saveLog(ctx context.Context, live *reservation.Live, pod *c
 	}
 	// The key sorts by age.
 	key := fmt.Sprintf("%d_%s_%d", live.CreatedAt.Unix(), live.UID, reservation.Rank(pod))
-	for _, user := range append([]string{live.Owner}, live.Guests...) {
-		if err := c.storeTail(ctx, live, user, key, tail[max(len(tail)-tailBytes, 0):]); err != nil {
-			klog.ErrorS(err, "Cannot save a log", "pod", klog.KObj(pod))
-		}
+	if err := c.storeTail(ctx, live, key, tail[max(len(tail)-tailBytes, 0):]); err != nil {
+		klog.ErrorS(err, "Cannot save a log", "pod", klog.KObj(pod))
 	}
 }
 
 // storeTail works by patches, so that the controller needs no right to read Secrets.
-func (c *Controller) storeTail(ctx context.Context, live *reservation.Live, user, key string, tail []byte) error {
-	name := metav1.ObjectMeta{Namespace: live.First().Namespace, Name: reservation.LogsName(user)}
+// The webhook lets nobody else create one with this name.
+func (c *Controller) storeTail(ctx context.Context, live *reservation.Live, key string, tail []byte) error {
+	name := metav1.ObjectMeta{Namespace: live.First().Namespace, Name: reservation.LogsName(live.Owner)}
+	if err := c.openLogs(ctx, name, live.Subjects(live.Owner)); err != nil {
+		return err
+	}
 	secret := &corev1.Secret{ObjectMeta: name}
 	patch := func(data map[string][]byte) error {
 		body, _ := json.Marshal(map[string]map[string][]byte{"data": data}) // Bytes always encode.
@@ -63,18 +63,10 @@ func (c *Controller) storeTail(ctx context.Context, live *reservation.Live, user
 	}
 	err := patch(map[string][]byte{key: tail})
 	if apierrors.IsNotFound(err) {
-		role := &rbacv1.Role{ObjectMeta: name, Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get"}, ResourceNames: []string{name.Name}}}}
-		binding := &rbacv1.RoleBinding{ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: name.Name}, Subjects: live.Subjects(user)}
-		err = nil
-		for _, object := range []client.Object{role, binding, secret} {
-			err = errors.Join(err, client.IgnoreAlreadyExists(c.Client.Create(ctx, object)))
+		if err := client.IgnoreAlreadyExists(c.Client.Create(ctx, secret)); err != nil {
+			return fmt.Errorf("creating Secret %s: %w", name.Name, err)
 		}
-		return errors.Join(err, patch(map[string][]byte{key: tail}))
-	}
-	if live.First().Annotations[keys.NamePrefix]+live.First().Annotations[keys.NameSuffix] != "" && err == nil {
-		// Login names change, so the latest reservation's are the ones let in.
-		body, _ := json.Marshal(map[string][]rbacv1.Subject{"subjects": live.Subjects(user)})
-		err = c.Client.Patch(ctx, &rbacv1.RoleBinding{ObjectMeta: name}, client.RawPatch(types.MergePatchType, body))
+		err = patch(map[string][]byte{key: tail})
 	}
 	if err != nil || len(secret.Data) <= maxTails {
 		return err
@@ -84,4 +76,28 @@ func (c *Controller) storeTail(ctx context.Context, live *reservation.Live, user
 		oldest[key] = nil
 	}
 	return patch(oldest)
+}
+
+// openLogs lets a user's logins read their Secret, and nobody else. Logins change,
+// so the latest reservation's are the ones let in. Whatever a Role or RoleBinding of
+// this name says already is replaced, never believed.
+func (c *Controller) openLogs(ctx context.Context, name metav1.ObjectMeta, subjects []rbacv1.Subject) error {
+	role := &rbacv1.Role{ObjectMeta: name, Rules: []rbacv1.PolicyRule{
+		{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get"}, ResourceNames: []string{name.Name}},
+	}}
+	binding := &rbacv1.RoleBinding{ObjectMeta: name, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: name.Name}, Subjects: subjects}
+	var stored rbacv1.RoleBinding
+	if c.Client.Get(ctx, client.ObjectKeyFromObject(binding), &stored) == nil && stored.RoleRef == binding.RoleRef && slices.Equal(stored.Subjects, subjects) {
+		return nil
+	}
+	for _, object := range []client.Object{role, binding} {
+		err := c.Client.Create(ctx, object)
+		if apierrors.IsAlreadyExists(err) {
+			err = c.Client.Update(ctx, object)
+		}
+		if err != nil {
+			return fmt.Errorf("storing %T %s: %w", object, name.Name, err)
+		}
+	}
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -12,8 +13,20 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/boxes"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/metrics"
 )
+
+// recordOf returns a reservation's record, which is empty if it has none, and whether
+// its pods can be believed. They can in an enabled namespace, or if they once were.
+func recordOf(ctx context.Context, c client.Reader, request reconcile.Request) (record *v1alpha1.ReservationRecord, believed bool, err error) {
+	record = &v1alpha1.ReservationRecord{}
+	if err := c.Get(ctx, request.NamespacedName, record); !apierrors.IsNotFound(err) {
+		return record, err == nil, err
+	}
+	enabled, err := boxes.Enabled(ctx, c, request.Namespace)
+	return record, enabled, client.IgnoreNotFound(err)
+}
 
 // saveRecord opens, updates or closes the record. Its outcome never changes.
 func (c *Controller) saveRecord(ctx context.Context, record *v1alpha1.ReservationRecord, live *reservation.Live) error {
@@ -96,7 +109,7 @@ func (c *Controller) settleRecord(ctx context.Context, record *v1alpha1.Reservat
 			return reconcile.Result{}, err
 		}
 		if pruneAt := r.EndedAt.Add(policies.Settings().RecordRetention.D()); c.Clock.Now().Before(pruneAt) {
-			return c.at(pruneAt), nil
+			return at(pruneAt, c.Clock.Now()), nil
 		}
 		return reconcile.Result{}, client.IgnoreNotFound(c.Client.Delete(ctx, record))
 	}

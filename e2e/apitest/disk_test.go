@@ -178,7 +178,7 @@ func TestMoveAndArchiveSurviveCrashes(t *testing.T) {
 	tm := newTeam(t, 2, twoZones)
 	old := tm.use("default", inZoneB, "", "work")
 	release, stopCrashing := tm.HoldSnapshots(), tm.crashAtEachStep()
-	tm.Kubectl("apply -f -").Input(tm.manifest("elsewhere", map[string]string{"sandbox/manual": "true", "kubectl-gpu.dev/disk": "default"},
+	tm.Kubectl("apply -f -").Input(tm.manifest("elsewhere", map[string]string{"sandbox-manual": "true", "kubectl-gpu.dev/disk": "default"},
 		`{"nodeSelector": {"topology.kubernetes.io/zone": "a"}}`)).Expect(0)
 	tm.Becomes("elsewhere", v1alpha1.Queued, "its disk is moving to zone a: taking a snapshot")
 	tm.take("meanwhile -g 8 --node-selector topology.kubernetes.io/zone=a")

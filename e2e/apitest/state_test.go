@@ -22,7 +22,7 @@ import (
 
 // manual keeps kwok from running a pod, so that the test can be its kubelet.
 func manual(duration string) map[string]string {
-	return map[string]string{"sandbox/manual": "true", keys.Duration: duration}
+	return map[string]string{"sandbox-manual": "true", keys.Duration: duration}
 }
 
 func (tm *team) setWorkspace(name string, state corev1.ContainerState) {

@@ -10,8 +10,10 @@ import (
 	"slices"
 	"strings"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
@@ -87,15 +89,7 @@ func (c *Cluster) startComponents(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	webhooks, err := admin.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, "kubectl-gpu", metav1.GetOptions{})
-	if err != nil {
-		return err
-	}
-	for i := range webhooks.Webhooks {
-		config := &webhooks.Webhooks[i].ClientConfig
-		config.URL, config.Service = new("https://localhost:"+port+*config.Service.Path), nil
-	}
-	_, err = admin.AdmissionregistrationV1().MutatingWebhookConfigurations().Update(ctx, webhooks, metav1.UpdateOptions{})
+	err = callOnLoopback(ctx, admin, port)
 	config, readErr := os.ReadFile(filepath.Join(c.Checkout, "manifests", "system", "scheduler-config.yaml"))
 	err = errors.Join(err, readErr, os.MkdirAll(c.Path("certs"), 0o700), c.write("scheduler.yaml",
 		strings.Replace(string(config), "clientConnection:\n", fmt.Sprintf("clientConnection:\n  kubeconfig: %q\n", c.InnerKubeconfig("scheduler")), 1)))
@@ -107,6 +101,36 @@ func (c *Cluster) startComponents(ctx context.Context) error {
 	} {
 		err = errors.Join(err, c.Programs().Add(name, supervise.Program{Argv: append([]string{c.Product(name)}, args...), Env: append([]string{"KUBECONFIG=" + c.InnerKubeconfig(name)}, c.ComponentEnv...)}))
 	}
+	return err
+}
+
+// callOnLoopback has the API server call each of our webhooks at a port, in place of their Service.
+func callOnLoopback(ctx context.Context, admin kubernetes.Interface, port string) error {
+	redirect := func(config *admissionv1.WebhookClientConfig) {
+		config.URL, config.Service = new("https://localhost:"+port+*config.Service.Path), nil
+	}
+	mutating := admin.AdmissionregistrationV1().MutatingWebhookConfigurations()
+	for _, name := range []string{keys.PodWebhook, keys.Webhooks} {
+		configuration, err := mutating.Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		for i := range configuration.Webhooks {
+			redirect(&configuration.Webhooks[i].ClientConfig)
+		}
+		if _, err := mutating.Update(ctx, configuration, metav1.UpdateOptions{}); err != nil {
+			return err
+		}
+	}
+	validating := admin.AdmissionregistrationV1().ValidatingWebhookConfigurations()
+	configuration, err := validating.Get(ctx, keys.Webhooks, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	for i := range configuration.Webhooks {
+		redirect(&configuration.Webhooks[i].ClientConfig)
+	}
+	_, err = validating.Update(ctx, configuration, metav1.UpdateOptions{})
 	return err
 }
 

@@ -10,7 +10,7 @@ spec:
       - {key: .metadata.deletionTimestamp, operator: DoesNotExist}
       - {key: .status.phase, operator: In, values: [Pending]}
       # A test sets this to play the kubelet itself.
-      - {key: '.metadata.annotations["sandbox/manual"]', operator: DoesNotExist}
+      - {key: '.metadata.annotations["sandbox-manual"]', operator: DoesNotExist}
   next:
     statusTemplate: |
       phase: Running
@@ -38,7 +38,7 @@ spec:
       - {key: .metadata.deletionTimestamp, operator: DoesNotExist}
       - {key: .status.phase, operator: In, values: [Running]}
       - {key: '.metadata.annotations["kubectl-gpu.dev/end-reason"]', operator: Exists}
-      - {key: '.metadata.annotations["sandbox/manual"]', operator: DoesNotExist}
+      - {key: '.metadata.annotations["sandbox-manual"]', operator: DoesNotExist}
   next:
     statusTemplate: |
       phase: Succeeded

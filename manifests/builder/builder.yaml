@@ -16,13 +16,29 @@ rules:
     resourceNames: [builder-0]
     verbs: [get, create]
 ---
+# It reads the policy, for the repository.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kubectl-gpu-builder
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubectl-gpu-availability}
+subjects:
+  - {kind: ServiceAccount, name: default, namespace: kubectl-gpu-build}
+---
+# Users' RUN steps have this pod's network, so it has the rule that boxes have.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: closed
 spec:
   podSelector: {}
-  policyTypes: [Ingress]
+  policyTypes: [Ingress, Egress]
+  egress:
+    - to:
+        - ipBlock: {cidr: 0.0.0.0/0, except: [169.254.169.254/32, 169.254.169.252/32, 168.63.129.16/32, 100.100.100.200/32]}
+        - ipBlock: {cidr: "::/0", except: ["fd00:ec2::254/128", "fd20:ce::254/128"]}
+        - namespaceSelector: {}
+    - ports: [{protocol: UDP, port: 53}, {protocol: TCP, port: 53}]
 ---
 apiVersion: apps/v1
 kind: StatefulSet

@@ -95,9 +95,11 @@ spec:
                     type: string
                   snapshot:
                     description: Snapshot is the one to restore or delete.
+                    maxLength: 253
                     type: string
                   zone:
                     description: Zone is where to move to.
+                    maxLength: 63
                     type: string
                 required:
                 - action
@@ -109,8 +111,12 @@ spec:
                 - type: string
                 description: Size can only grow. Unset, it is the policy's or the
                   source's.
+                maxLength: 32
                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                 x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: write a size like 100Gi
+                  rule: 'type(self) == int ? self >= 0 : self.matches(''^[0-9.]+([KMGTP]i|[mkMGTP])?$'')'
               source:
                 description: Source is what the disk begins as a copy of. Unset, it
                   begins empty.
@@ -219,9 +225,11 @@ spec:
                     type: string
                   snapshot:
                     description: Snapshot is the one to restore or delete.
+                    maxLength: 253
                     type: string
                   zone:
                     description: Zone is where to move to.
+                    maxLength: 63
                     type: string
                 required:
                 - action

@@ -108,14 +108,37 @@ spec:
                     maximum: 50
                     minimum: 0
                     type: integer
+                  perUser:
+                    description: |-
+                      PerUser is the most disks that one user can have, unless their quota says
+                      otherwise. The default is 50.
+                    minimum: 0
+                    type: integer
                   size:
                     anyOf:
                     - type: integer
                     - type: string
                     description: Size is that of a disk that names none. The default
                       is 100Gi.
+                    maxLength: 32
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a size like 100Gi
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^[0-9.]+([KMGTP]i|[mkMGTP])?$'')'
+                  sizePerUser:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: |-
+                      SizePerUser is the most that those disks can add up to, unless their quota
+                      says otherwise. The default is 10Ti, or size if that is more.
+                    maxLength: 32
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a size like 100Gi
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^[0-9.]+([KMGTP]i|[mkMGTP])?$'')'
                   snapshotClass:
                     description: SnapshotClass makes the snapshots. The default is
                       the driver's.
@@ -221,6 +244,14 @@ spec:
                     rule: self.end > self.start
                 maxItems: 200
                 type: array
+              maxAhead:
+                description: |-
+                  MaxAhead is how much time one user's reservations of one kind of GPU can take
+                  up without a break, and how much can be promised to those that wait. It is
+                  never less than one reservation's longest run. The default is 56h.
+                minLength: 2
+                pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                type: string
               maxCPUDuration:
                 description: MaxCPUDuration is the longest that a CPU box runs. The
                   default is 168h.
@@ -310,6 +341,14 @@ spec:
                 description: NodeSelector limits boxes to these nodes. Unset, all
                   nodes are used.
                 type: object
+              profilingGroups:
+                description: |-
+                  ProfilingGroups are the Kubernetes groups whose members may use --profiling.
+                  Unset, nobody may.
+                items:
+                  type: string
+                maxItems: 100
+                type: array
               profilingNodeSelector:
                 additionalProperties:
                   type: string
@@ -356,11 +395,17 @@ spec:
                       - type: integer
                       - type: string
                       description: DiskSize is the most that those disks can add up
-                        to.
+                        to. It replaces disks.sizePerUser.
+                      maxLength: 32
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: write a size like 100Gi
+                        rule: 'type(self) == int ? self >= 0 : self.matches(''^[0-9.]+([KMGTP]i|[mkMGTP])?$'')'
                     disks:
                       description: Disks is the most disks, not counting deleted ones.
+                        It replaces disks.perUser.
+                      minimum: 0
                       type: integer
                     gpus:
                       additionalProperties:
@@ -368,13 +413,23 @@ spec:
                         type: integer
                       description: |-
                         GPUs is the most that can be held at once, by type or "*". A slice counts as
-                        its share of its GPU. A request that would pass it waits.
+                        its share of its GPU, so a slice's type cannot be a key. A request that would
+                        pass it waits.
+                      maxProperties: 100
                       type: object
+                      x-kubernetes-validations:
+                      - message: a quota cannot be negative
+                        rule: self.all(key, self[key] >= 0)
                     groups:
                       description: Groups are Kubernetes groups whose members it names.
                       items:
                         type: string
                       type: array
+                    maxAhead:
+                      description: MaxAhead replaces the policy's.
+                      minLength: 2
+                      pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
+                      type: string
                     maxDuration:
                       additionalProperties:
                         description: Duration is a length of time such as "90s" or
@@ -401,6 +456,8 @@ spec:
                       type: string
                     queued:
                       description: Queued is the most reservations that can wait.
+                        The default is 1000.
+                      minimum: 1
                       type: integer
                     together:
                       description: Together makes GPUs a limit on all of them at once,
@@ -418,8 +475,8 @@ spec:
                   x-kubernetes-validations:
                   - message: a quota that is held together can limit only gpus
                     rule: '!has(self.together) || !self.together || !(has(self.queued)
-                      || has(self.bookingHorizon) || has(self.disks) || has(self.diskSize)
-                      || has(self.maxDuration) || has(self.maxTotalDuration))'
+                      || has(self.bookingHorizon) || has(self.maxAhead) || has(self.disks)
+                      || has(self.diskSize) || has(self.maxDuration) || has(self.maxTotalDuration))'
                 maxItems: 1000
                 type: array
                 x-kubernetes-list-map-keys:
@@ -432,6 +489,19 @@ spec:
                 minLength: 2
                 pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
                 type: string
+              scratch:
+                anyOf:
+                - type: integer
+                - type: string
+                description: |-
+                  Scratch is how much of its node's disk one box can fill. Unset, it is the
+                  box's share of that disk.
+                maxLength: 32
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: write a size like 100Gi
+                  rule: 'type(self) == int ? self >= 0 : self.matches(''^[0-9.]+([KMGTP]i|[mkMGTP])?$'')'
               shared:
                 description: SharedStorage names ReadWriteMany claims. A box gets
                   those that its namespace has.
@@ -444,8 +514,12 @@ spec:
                     - type: integer
                     - type: string
                     description: CompilerCacheSize is its limit. The default is 100Gi.
+                    maxLength: 32
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a size like 100Gi
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^[0-9.]+([KMGTP]i|[mkMGTP])?$'')'
                   datasetClaims:
                     description: DatasetClaims are each mounted read-only, at /datasets/CLAIM.
                     items:
@@ -505,18 +579,29 @@ spec:
                 type: string
               userNames:
                 description: |-
-                  UserNames turns long or changing login names into short, stable ones, by
-                  cutting off both ends. A login that does not begin with Prefix is left as it is.
+                  UserNames turns long login names into short ones, by cutting off both ends. A
+                  login that does not begin with prefix is left as it is. A short name belongs to
+                  the first login that uses it, and any other is refused.
                 properties:
+                  personal:
+                    description: |-
+                      Personal is a regular expression for the short names that each stand for one
+                      person whose login changes. Every login that begins with prefix and shortens to
+                      such a name is taken for that person.
+                    maxLength: 5000
+                    type: string
+                    x-kubernetes-validations:
+                    - message: it must be a regular expression
+                      rule: '''''.find(self) == '''''
                   prefix:
-                    description: Prefix is a regular expression, such as `arn:aws:sts::123456789012:assumed-role/`.
+                    description: Prefix is a regular expression, such as `oidc:`.
                     maxLength: 500
                     type: string
                     x-kubernetes-validations:
                     - message: it must be a regular expression
                       rule: '''''.find(self) == '''''
                   suffix:
-                    description: Suffix is a regular expression, such as `/[^/]*`.
+                    description: Suffix is a regular expression, such as `@example\.com`.
                     maxLength: 500
                     type: string
                     x-kubernetes-validations:

@@ -110,6 +110,15 @@ spec:
                   x-kubernetes-int-or-string: true
                 description: Network holds the EFA devices and huge pages of one node.
                 type: object
+              nodeDisk:
+                anyOf:
+                - type: integer
+                - type: string
+                description: |-
+                  NodeDisk is the ephemeral storage of one node, when it is known. A box's
+                  scratch space is its share of this.
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
               nodeSelector:
                 additionalProperties:
                   type: string

@@ -1,4 +1,12 @@
-# It reads only GPUPlans, which any authenticated account may.
+# It reads only GPUPlans.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kubectl-gpu-extender
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubectl-gpu-availability}
+subjects:
+  - {kind: ServiceAccount, name: default, namespace: kubectl-gpu-system}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,3 +1,24 @@
+# A PodMonitor can take a token only from a Secret. This one can do nothing but read /metrics.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kubectl-gpu-metrics
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: kubectl-gpu-metrics
+  annotations: {kubernetes.io/service-account.name: kubectl-gpu-metrics}
+type: kubernetes.io/service-account-token
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kubectl-gpu-metrics
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubectl-gpu-metrics}
+subjects:
+  - {kind: ServiceAccount, name: kubectl-gpu-metrics, namespace: kubectl-gpu-system}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -8,6 +29,11 @@ spec:
       - {key: app.kubernetes.io/component, operator: In, values: [controller, webhook]}
   podMetricsEndpoints:
     - port: metrics
+      scheme: https
+      # Each pod makes a certificate of its own at every start.
+      tlsConfig: {insecureSkipVerify: true}
+      authorization:
+        credentials: {name: kubectl-gpu-metrics, key: token}
 ---
 # docs/monitoring.md says what to do about each.
 apiVersion: monitoring.coreos.com/v1

@@ -79,10 +79,29 @@ rules:
   # It grants exec and port-forward without holding them itself.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles]
-    verbs: [list, watch, create, update, escalate, bind]
+    verbs: [list, watch, create, update, delete, escalate, bind]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings]
-    verbs: [list, watch, create, update, patch]
+    verbs: [list, watch, create, update, delete]
+  # It lets the users and admins of enabled namespaces read what is free.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [kubectl-gpu-availability]
+    verbs: [update]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [kubectl-gpu-availability]
+    verbs: [bind]
+  # These check who reads /metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch, create, update]
@@ -132,6 +151,10 @@ rules:
     resources: [leases]
     resourceNames: [kubectl-gpu-controller]
     verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kubectl-gpu-scheduler]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -4,6 +4,7 @@ resources:
   - namespace.yaml
   - scheduler.yaml
   - webhook.yaml
+  - admission.yaml
   - controller.yaml
   - roles.yaml
   - guards.yaml

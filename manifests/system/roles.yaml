@@ -26,7 +26,8 @@ rules:
     resources: [disks]
     verbs: [get, list, watch, create, update, patch]
 ---
-# What is free and when. None of it names a user.
+# What is free and when, and the policy. The controller keeps the subjects of this
+# role's two bindings: they are the users and admins of the enabled namespaces.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -41,8 +42,6 @@ kind: ClusterRoleBinding
 metadata:
   name: kubectl-gpu-availability
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubectl-gpu-availability}
-subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 ---
 # The lease tells the plugin whether those figures are current.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -66,8 +65,6 @@ metadata:
   name: kubectl-gpu-availability
   namespace: kubectl-gpu-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kubectl-gpu-availability}
-subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 ---
 # Bound in an enabled namespace, this manages its boxes and disks, and opens no
 # shell. Bound cluster-wide it also sets policy, and can end any pod.
@@ -97,5 +94,14 @@ rules:
     resources: [storageclasses, volumesnapshotclasses]
     verbs: [list]
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [get, list]
+---
+# Bind this cluster-wide to whatever scrapes the components.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-gpu-metrics
+rules:
+  - nonResourceURLs: [/metrics]
     verbs: [get]

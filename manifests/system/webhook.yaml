@@ -68,70 +68,17 @@ metadata:
   name: kubectl-gpu-webhook
   namespace: kubectl-gpu-system
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingWebhookConfiguration
-metadata:
-  name: kubectl-gpu
-webhooks:
-  - name: pods.kubectl-gpu.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Fail
-    reinvocationPolicy: IfNeeded
-    timeoutSeconds: 5
-    clientConfig:
-      service: {name: kubectl-gpu-webhook, namespace: kubectl-gpu-system, path: /pods}
-    namespaceSelector:
-      matchLabels: {kubectl-gpu.dev/enabled: "true"}
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, kubectl-gpu-system]}
-    # Only CREATE: guards on update and delete must work with the webhook down.
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-    matchConditions:
-      - name: not-the-controller
-        expression: request.userInfo.username != 'system:serviceaccount:kubectl-gpu-system:kubectl-gpu-controller'
-  - name: secrets.kubectl-gpu.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Fail
-    timeoutSeconds: 5
-    clientConfig:
-      service: {name: kubectl-gpu-webhook, namespace: kubectl-gpu-system, path: /secrets}
-    namespaceSelector:
-      matchLabels: {kubectl-gpu.dev/enabled: "true"}
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE]}
-    matchConditions:
-      - name: not-the-controller
-        expression: request.userInfo.username != 'system:serviceaccount:kubectl-gpu-system:kubectl-gpu-controller'
-      - name: private-name-or-token
-        expression: >-
-          [object.metadata.?name.orValue(''), object.metadata.?generateName.orValue('')].exists(n, n.startsWith('kubectl-gpu-')) ||
-          object.?type.orValue('') == 'kubernetes.io/service-account-token' &&
-          !authorizer.group('').resource('serviceaccounts').subresource('token').namespace(request.namespace).check('create').allowed()
-  - name: disks.kubectl-gpu.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Fail
-    timeoutSeconds: 5
-    clientConfig:
-      service: {name: kubectl-gpu-webhook, namespace: kubectl-gpu-system, path: /disks}
-    rules:
-      - {apiGroups: [kubectl-gpu.dev], apiVersions: [v1alpha1], resources: [disks], operations: [CREATE, UPDATE]}
-    matchConditions:
-      # Admins and the controller can delete a Disk, and users cannot.
-      - name: a-user
-        expression: "!authorizer.group('kubectl-gpu.dev').resource('disks').namespace(request.namespace).check('delete').allowed()"
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: kubectl-gpu-webhook
 rules:
   - apiGroups: [""]
-    resources: [namespaces, pods, persistentvolumeclaims]
+    resources: [namespaces, pods, persistentvolumeclaims, serviceaccounts, limitranges]
     verbs: [get, list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles]
+    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [list, watch]
@@ -142,12 +89,19 @@ rules:
     resources: [gputypes, gpupolicies, disks]
     verbs: [list, watch]
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list, watch]
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
-    resourceNames: [kubectl-gpu]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [0-kubectl-gpu, kubectl-gpu]
     verbs: [update]
+  # These check who reads /metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -170,6 +124,14 @@ rules:
     resources: [secrets]
     resourceNames: [kubectl-gpu-webhook]
     verbs: [update]
+  # Which login has each short name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create]
+  # Whose turn it is to change a disk.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

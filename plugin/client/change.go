@@ -1,11 +1,8 @@
 package client
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -36,14 +33,34 @@ func (c *Client) edit(ctx context.Context, pod *corev1.Pod, change func(*corev1.
 		}
 		stale = true
 		patch, err := change(pod)
-		if err != nil || len(patch.Labels)+len(patch.Annotations) == 0 {
+		if err != nil {
 			return err
+		}
+		c.introduce(pod, &patch)
+		if len(patch.Labels)+len(patch.Annotations) == 0 {
+			return nil
 		}
 		patch.ResourceVersion = pod.ResourceVersion
 		pod, err = c.Pods().Patch(ctx, original.Name, types.MergePatchType, patch.For(original), metav1.PatchOptions{})
 		return err
 	})
 	return pod, err
+}
+
+// introduce adds the user's login to a pod that shortens names and does not know it
+// yet. Until it does, neither the guards nor the box's Role take them for its owner or guest.
+func (c *Client) introduce(pod *corev1.Pod, patch *reservation.Patch) {
+	names, key := reservation.NamesOf(pod), reservation.LoginKey(c.Login)
+	if names.Prefix == "" || pod.Annotations[key] != "" {
+		return
+	}
+	if user := names.Short(c.Login); user != pod.Annotations[keys.Owner] && !slices.Contains(keys.Lines(pod.Annotations[keys.Guests]), user) {
+		return
+	}
+	if patch.Annotations == nil {
+		patch.Annotations = map[string]*string{}
+	}
+	patch.Annotations[key] = &c.Login
 }
 
 // editAll edits the first member, which speaks for the gang, and then the others.
@@ -83,63 +100,4 @@ func (c *Client) end(ctx context.Context, box *Box, state v1alpha1.State, reason
 		}
 		return reservation.Annotate(keys.EndReason, reservation.EndReason(state, human.Plain(reason))), nil
 	})
-}
-
-// answerPatience is far longer than a running scheduler takes.
-const answerPatience = 10 * time.Second
-
-// ExtendBy is Extend by a length of time.
-func (c *Client) ExtendBy(ctx context.Context, box *Box, more time.Duration) (*Box, error) {
-	return c.Extend(ctx, box, cmp.Or(box.ExpiresAt, &metav1.Time{}).Add(more))
-}
-
-// Extend asks for a later end, or for the latest possible if until is zero, and
-// returns the box as extended.
-func (c *Client) Extend(ctx context.Context, box *Box, until time.Time) (*Box, error) {
-	if box.ExpiresAt == nil {
-		return nil, fmt.Errorf("%s has not started, so it has no end to move; extend it once it has", c.Ref(box))
-	}
-	request := keys.ExtendMax
-	if !until.IsZero() {
-		request = keys.FormatTime(until.Truncate(time.Second))
-	}
-	ask := func(request *string) func(*corev1.Pod) (reservation.Patch, error) {
-		return func(*corev1.Pod) (reservation.Patch, error) {
-			return reservation.Patch{Annotations: map[string]*string{keys.Extend: request}}, nil
-		}
-	}
-	if _, err := c.edit(ctx, box.Live.First(), ask(&request)); err != nil {
-		return nil, err
-	}
-	waiting, cancel := context.WithTimeout(ctx, answerPatience)
-	defer cancel()
-	// The scheduler removes the request as it answers.
-	answered, err := c.Wait(waiting, box, func(p Progress) bool {
-		return p.Live.First().Annotations[keys.Extend] == "" && !slices.ContainsFunc(p.Live.Members(), func(pod *corev1.Pod) bool {
-			return !reservation.Stopped(pod) && pod.Annotations[keys.ExpiresAt] != p.Live.First().Annotations[keys.ExpiresAt]
-		})
-	})
-	if errors.Is(err, context.DeadlineExceeded) {
-		_, err := c.edit(ctx, answered.Live.First(), ask(nil))
-		return nil, cmp.Or(err, fmt.Errorf("the scheduler did not answer, so %s still ends at %s; tell an admin", c.Ref(box), human.Moment(box.ExpiresAt.Time, c.Now())))
-	}
-	if err != nil {
-		return nil, err
-	}
-	if answered.State.Final() {
-		return nil, c.NotUp(answered)
-	}
-	var answer keys.Extension
-	if err := json.Unmarshal([]byte(answered.Live.First().Annotations[keys.ExtendAnswer]), &answer); err != nil {
-		return nil, fmt.Errorf("reading the scheduler's answer: %w", err)
-	}
-	if answer.Granted {
-		return answered, nil
-	}
-	name, more := c.Ref(box), answer.Longest.Sub(answered.ExpiresAt.Time)
-	if more <= 0 {
-		return nil, fmt.Errorf("%s cannot be extended past %s: %s", name, human.Moment(answered.ExpiresAt.Time, c.Now()), answer.Reason)
-	}
-	return nil, fmt.Errorf("%s can be extended by only %s, to %s: %s. To take that, run: kubectl gpu extend %[1]s --max",
-		name, human.Duration(more), human.Clock(answer.Longest, c.Now()), answer.Reason)
 }

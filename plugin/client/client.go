@@ -6,11 +6,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
+	"al.essio.dev/pkg/shellescape"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -104,8 +106,13 @@ func (c *Client) identify(ctx context.Context, namespace string, explicit bool) 
 		return nil
 	}
 	var policy v1alpha1.GPUPolicySpec
+	isStranger := false
 	err := Parallel(func() (err error) {
 		policy, err = c.Policy(ctx)
+		isStranger = apierrors.IsForbidden(err)
+		if isStranger {
+			return nil
+		}
 		return err
 	}, func() (err error) {
 		c.Installed, err = c.InstalledVersion(ctx)
@@ -132,9 +139,28 @@ func (c *Client) identify(ctx context.Context, namespace string, explicit bool) 
 	if err != nil {
 		return err
 	}
+	if isStranger {
+		return c.whyShutOut(ctx)
+	}
 	c.User = policy.UserNames.Short(c.Login)
 	_ = c.Home.WriteJSON(path, c.Identity) // Without the cache it is only slower.
 	return nil
+}
+
+// whyShutOut explains why the user cannot read the policy.
+func (c *Client) whyShutOut(ctx context.Context) error {
+	// Anyone with a login can ask which APIs there are.
+	err := c.Core.Discovery().RESTClient().Get().AbsPath("/apis", keys.Group).Do(ctx).Error()
+	if apierrors.IsNotFound(err) {
+		return ErrNotInstalled
+	}
+	return fmt.Errorf("%w. To let you in, an admin can run: %s", errShutOut, c.LetIn())
+}
+
+// LetIn returns the command that makes the user one of the namespace's users.
+func (c *Client) LetIn() string {
+	return fmt.Sprintf("kubectl create rolebinding gpu-user-%s -n %s --clusterrole %s --user %s",
+		keys.Hash(c.Login)[:6], c.Namespace, keys.UserRole, shellescape.Quote(c.Login))
 }
 
 // InstalledVersion returns the cluster's release of kubectl gpu, or "" if it does not say.

@@ -17,6 +17,9 @@ import (
 // ErrNotInstalled is returned for a cluster without kubectl gpu.
 var ErrNotInstalled = errors.New("kubectl gpu is not installed in this cluster; check `kubectl config current-context`, or ask an admin to install it")
 
+// errShutOut is for someone who cannot read what every user can.
+var errShutOut = errors.New("kubectl gpu is not installed in this cluster, or you are not one of its users")
+
 // The API server reports our own refusals and outages only as text.
 var (
 	refusal     = regexp.MustCompile(`(?s)(?:admission webhook "[^"]*` + keys.Group + `" denied the request|ValidatingAdmissionPolicy 'kubectl-gpu[^ ]*' with binding '[^ ]*' denied request): (.*)`)
@@ -53,9 +56,9 @@ func Explain(err error) error {
 		return errors.New("new reservations cannot be made, because the kubectl gpu webhook is not answering; live boxes are not affected. Try again, or tell an admin")
 	case apierrors.IsNotFound(err) && details != nil && details.Group == keys.Group && details.Name == "":
 		return ErrNotInstalled
-	// Where it is installed, anyone with a login can read these.
+	// Where it is installed, every user can read these.
 	case apierrors.IsForbidden(err) && details != nil && details.Group == keys.Group && strings.HasPrefix(details.Kind, "gpu") && strings.Contains(message, " cannot list "):
-		return ErrNotInstalled
+		return errShutOut
 	case apierrors.IsForbidden(err) && strings.Contains(message, " cannot "):
 		return fmt.Errorf("%w; ask an admin to add you to the kubectl gpu users", err)
 	}

@@ -1,10 +1,12 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
@@ -21,28 +23,55 @@ var ErrNoSuchBox = errors.New("no reservation")
 
 // Find returns the reservation that a person means by ref: a name, a unique
 // prefix of one, an id, OWNER/NAME, or nothing when they have only one. A live
-// one comes before one that has ended, and their own before one shared with them.
+// one comes before one that has ended. Anyone can share a box of any name, so
+// without its owner or id, another's is found only if it was once named with its owner.
 func (c *Client) Find(ctx context.Context, ref string) (*Box, error) {
 	owner, name := SplitRef(ref)
 	name = strings.TrimSuffix(name, ".gpu")
-	selector := c.selector(owner)
-	pods, err := c.Pods().List(ctx, metav1.ListOptions{LabelSelector: selector})
+	box, err := c.find(ctx, owner, name)
+	if err == nil && owner != "" && name != box.ID && !c.Owns(box) {
+		c.rememberNamed(box)
+	}
+	return box, err
+}
+
+func (c *Client) find(ctx context.Context, owner, name string) (*Box, error) {
+	options := metav1.ListOptions{LabelSelector: keys.UserLabel(cmp.Or(owner, c.User))}
+	pods, err := c.Pods().List(ctx, options)
 	if err != nil {
 		return nil, err
 	}
+	isMeant := func(b *Box) bool { return b.Owner == cmp.Or(owner, c.User) || owner == "" && b.ID == name }
 	exact := func(b *Box) bool { return name == "" || b.Name == name || b.ID == name }
-	live := slices.DeleteFunc(merge(pods.Items, nil), func(b *Box) bool { return b.State.Final() })
-	if box, err := c.pick(live, exact); box != nil || err != nil {
+	live := keep(merge(pods.Items, nil), func(b *Box) bool { return !b.State.Final() })
+	if box, err := c.pick(keep(live, isMeant), exact); box != nil || err != nil {
 		return box, err
 	}
 
 	// A past name must not be taken for the prefix of a live one.
-	records, err := c.Custom.Records(c.Namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	records, err := c.Custom.Records(c.Namespace).List(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	ended := slices.DeleteFunc(merge(pods.Items, records.Items), func(b *Box) bool { return !b.State.Final() })
+	all := merge(pods.Items, records.Items)
+	candidates := keep(all, func(b *Box) bool { return isMeant(b) || owner == "" && c.wasNamed(b, all) })
+	if box, err := c.choose(candidates, name, exact); box != nil || err != nil {
+		return box, err
+	}
+	if owner != "" {
+		live = keep(live, isMeant)
+	}
+	return nil, c.notFound(ctx, name, live)
+}
+
+// choose returns the live box that matches exactly, or else the last such that ended, or else the same by prefix.
+func (c *Client) choose(boxes []*Box, name string, exact func(*Box) bool) (*Box, error) {
+	live := keep(boxes, func(b *Box) bool { return !b.State.Final() })
+	ended := keep(boxes, func(b *Box) bool { return b.State.Final() })
 	slices.Reverse(ended)
+	if box, err := c.pick(live, exact); box != nil || err != nil {
+		return box, err
+	}
 	if i := slices.IndexFunc(ended, exact); i >= 0 {
 		return ended[i], nil
 	}
@@ -50,21 +79,28 @@ func (c *Client) Find(ctx context.Context, ref string) (*Box, error) {
 	if box, err := c.pick(live, prefixed); box != nil || err != nil {
 		return box, err
 	}
-	if ended = slices.DeleteFunc(ended, func(b *Box) bool { return !prefixed(b) }); len(ended) > 0 &&
-		!slices.ContainsFunc(ended, func(b *Box) bool { return b.Name != ended[0].Name }) {
+	ended = keep(ended, prefixed)
+	if len(ended) > 0 && !slices.ContainsFunc(ended, func(b *Box) bool { return b.Name != ended[0].Name }) {
 		return ended[0], nil
 	}
-	return nil, c.notFound(ctx, name, live)
+	return nil, nil
+}
+
+func keep(boxes []*Box, wanted func(*Box) bool) []*Box {
+	return slices.DeleteFunc(slices.Clone(boxes), func(b *Box) bool { return !wanted(b) })
 }
 
 // pick returns the one box that matches, preferring the user's own.
 func (c *Client) pick(boxes []*Box, matches func(*Box) bool) (*Box, error) {
-	found := slices.DeleteFunc(slices.Clone(boxes), func(b *Box) bool { return !matches(b) })
+	found := keep(boxes, matches)
 	if slices.ContainsFunc(found, c.Owns) {
-		found = slices.DeleteFunc(found, func(b *Box) bool { return !c.Owns(b) })
+		found = keep(found, c.Owns)
 	}
-	if len(found) <= 1 {
-		return append(found, nil)[0], nil
+	switch len(found) {
+	case 0:
+		return nil, nil
+	case 1:
+		return found[0], nil
 	}
 	refs := make([]string, len(found))
 	for i, box := range found {
@@ -77,6 +113,11 @@ func (c *Client) pick(boxes []*Box, matches func(*Box) bool) (*Box, error) {
 }
 
 func (c *Client) notFound(ctx context.Context, name string, live []*Box) error {
+	for _, box := range live {
+		if !c.Owns(box) && c.MayEnter(box) && strings.HasPrefix(box.Name, name) {
+			return fmt.Errorf("you have %w%s; for the one that is shared with you, name its owner too: %s", ErrNoSuchBox, namedAs(name), c.Ref(box))
+		}
+	}
 	if name == "" {
 		return fmt.Errorf("you have %w; start one with `kubectl gpu reserve`", ErrNoSuchBox)
 	}
@@ -91,12 +132,19 @@ func (c *Client) notFound(ctx context.Context, name string, live []*Box) error {
 	}
 	var names []string
 	for _, box := range live {
-		names = append(names, box.Name)
+		names = append(names, c.Ref(box))
 	}
 	if near := human.Near(name, names); len(near) > 0 {
 		return fmt.Errorf("there is %w named %q; did you mean %s?", ErrNoSuchBox, name, strings.Join(near, " or "))
 	}
 	return fmt.Errorf("there is %w named %q in namespace %s; `kubectl gpu list --all` shows yours", ErrNoSuchBox, name, c.Namespace)
+}
+
+func namedAs(name string) string {
+	if name == "" {
+		return ""
+	}
+	return " named " + strconv.Quote(name)
 }
 
 // Owns reports whether the user owns a box.

@@ -99,7 +99,7 @@ func (c *Client) Pod(r Request) (*corev1.Pod, error) {
 	workspace := corev1.Container{Name: keys.WorkspaceContainer, Image: strings.TrimSpace(r.Image)}
 	for _, variable := range slices.Sorted(maps.Keys(r.Env)) {
 		workspace.Env = append(workspace.Env, corev1.EnvVar{Name: variable, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{
-			LocalObjectReference: corev1.LocalObjectReference{Name: c.envSecret(podName)}, Key: variable,
+			LocalObjectReference: corev1.LocalObjectReference{Name: reservation.EnvSecret(c.User, podName)}, Key: variable,
 		}}})
 	}
 	pod := &corev1.Pod{
@@ -114,8 +114,6 @@ func (c *Client) Pod(r Request) (*corev1.Pod, error) {
 	return pod, nil
 }
 
-func (c *Client) envSecret(pod string) string { return keys.PrivateName(c.User, "env-"+pod) }
-
 // Secrets returns those that a request's pod needs: its environment, and a job's files.
 func (c *Client) Secrets(r Request, pod *corev1.Pod) (secrets []*corev1.Secret) {
 	add := func(name string, data map[string][]byte) {
@@ -129,10 +127,10 @@ func (c *Client) Secrets(r Request, pod *corev1.Pod) (secrets []*corev1.Secret) 
 		env[name] = []byte(value)
 	}
 	if len(env) > 0 {
-		add(c.envSecret(pod.Name), env)
+		add(reservation.EnvSecret(c.User, pod.Name), env)
 	}
 	for i, part := range slices.Collect(slices.Chunk(r.Input, inputPart)) {
-		add(c.inputSecret(pod.Name, i), map[string][]byte{strconv.Itoa(i): part})
+		add(reservation.InputSecret(c.User, pod.Name, i), map[string][]byte{strconv.Itoa(i): part})
 	}
 	return secrets
 }
@@ -141,12 +139,8 @@ func (c *Client) Secrets(r Request, pod *corev1.Pod) (secrets []*corev1.Secret) 
 const (
 	inputPart = 1000 << 10
 	// MaxInput is the most that Request.Input can hold.
-	MaxInput = 4 * inputPart
+	MaxInput = reservation.MaxInputParts * inputPart
 )
-
-func (c *Client) inputSecret(pod string, part int) string {
-	return keys.PrivateName(c.User, fmt.Sprintf("job-%s-%d", pod, part))
-}
 
 func (c *Client) addJob(pod *corev1.Pod, r Request) {
 	if r.Job == nil {
@@ -161,7 +155,7 @@ func (c *Client) addJob(pod *corev1.Pod, r Request) {
 	}
 	input := &corev1.ProjectedVolumeSource{}
 	for i := range (len(r.Input) + inputPart - 1) / inputPart {
-		input.Sources = append(input.Sources, corev1.VolumeProjection{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: c.inputSecret(pod.Name, i)}}})
+		input.Sources = append(input.Sources, corev1.VolumeProjection{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: reservation.InputSecret(c.User, pod.Name, i)}}})
 	}
 	pod.Spec.Volumes = []corev1.Volume{{Name: "job", VolumeSource: corev1.VolumeSource{Projected: input}}}
 	workspace.VolumeMounts = []corev1.VolumeMount{{Name: "job", MountPath: keys.JobInputDir, ReadOnly: true}}

@@ -33,8 +33,8 @@ func (c *Client) create(ctx context.Context, pod *corev1.Pod, dryRun []string) (
 	if err != nil && refusal.MatchString(err.Error()) {
 		return nil, err
 	}
-	if _, missing := c.Policy(ctx); errors.Is(Explain(missing), ErrNotInstalled) {
-		return nil, ErrNotInstalled
+	if _, missing := c.Policy(ctx); errors.Is(Explain(missing), ErrNotInstalled) || errors.Is(Explain(missing), errShutOut) {
+		return nil, missing
 	}
 	if ns, unread := c.Core.CoreV1().Namespaces().Get(ctx, c.Namespace, metav1.GetOptions{}); err == nil || unread == nil && ns.Labels[keys.Enabled] != "true" {
 		return nil, fmt.Errorf("namespace %s does not take reservations; leave out -n, or ask an admin to enable it", c.Namespace)
@@ -62,9 +62,8 @@ func (c *Client) Reserve(ctx context.Context, r Request) (*Box, error) {
 		return nil, err
 	}
 	box := boxOf(live)
-	// Secrets come second so that the pod can own them. The kubelet waits for them.
+	// Secrets come second because the webhook gives each to the pod that names it. The kubelet waits for them.
 	for _, secret := range c.Secrets(r, pod) {
-		secret.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}}
 		if _, err := c.Core.CoreV1().Secrets(c.Namespace).Create(ctx, secret, metav1.CreateOptions{}); err != nil {
 			return nil, errors.Join(fmt.Errorf("storing its environment or files: %w", err), c.end(ctx, box, v1alpha1.Failed, "its environment or files could not be stored"))
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"os"
 	"regexp"
@@ -92,20 +91,13 @@ func addOwnerKeys(pod *corev1.Pod, added []string) (reservation.Patch, error) {
 // guest can connect from anywhere with no set-up.
 func (c *Client) RegisterKey(ctx context.Context, box *Box, pod *corev1.Pod, key string) error {
 	_, err := c.edit(ctx, pod, func(pod *corev1.Pod) (reservation.Patch, error) {
-		patch := reservation.Patch{}
-		var err error
-		if name := guestKeyName(c.User, key); c.Owns(box) {
-			patch, err = addOwnerKeys(pod, []string{key})
-		} else if pod.Annotations[name] == "" {
-			patch = reservation.Annotate(name, c.User+"\n"+key)
+		if c.Owns(box) {
+			return addOwnerKeys(pod, []string{key})
 		}
-		// RBAC knows only logins, so the controller must hear of a new one.
-		if name := keys.LoginPrefix + keys.Hash(c.Login); c.Login != c.User && pod.Annotations[name] == "" {
-			others := patch.Annotations
-			patch = reservation.Annotate(name, c.Login)
-			maps.Copy(patch.Annotations, others)
+		if name := guestKeyName(c.User, key); pod.Annotations[name] == "" {
+			return reservation.Annotate(name, c.User+"\n"+key), nil
 		}
-		return patch, err
+		return reservation.Patch{}, nil
 	})
 	return err
 }

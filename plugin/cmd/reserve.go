@@ -198,12 +198,13 @@ func (a *app) dryRun(ctx context.Context, c *client.Client, request client.Reque
 		return err
 	}
 	var printed any = pod
-	var objects []runtime.Object
+	// The pod comes first, because only a Secret that one names can be created.
+	objects := []runtime.Object{pod}
 	for _, secret := range c.Secrets(request, pod) {
 		objects = append(objects, secret)
 	}
-	if objects != nil {
-		printed = map[string]any{"apiVersion": "v1", "kind": "List", "items": append(objects, pod)}
+	if len(objects) > 1 {
+		printed = map[string]any{"apiVersion": "v1", "kind": "List", "items": objects}
 	}
 	return cmp.Or(o.output, "yaml").print(a.Out, printed, nil)
 }

@@ -99,7 +99,7 @@ func progressOf(p client.Progress, now time.Time, waited time.Duration) (meaning
 		return fmt.Sprint(p.ExpectedStart.Truncate(time.Minute), p.Reason, p.SoonerZone), text
 	case strings.HasPrefix(p.Reason, "its disk is"):
 		text = fmt.Sprintf("%s is queued while %s", p.Name, p.Reason)
-	case strings.HasPrefix(p.Reason, v1alpha1.Awaiting):
+	case strings.HasPrefix(p.Reason, v1alpha1.Awaiting), strings.HasPrefix(p.Reason, v1alpha1.HeldBack):
 		text = fmt.Sprintf("%s is queued: %s", p.Name, p.Reason)
 	case p.Reason != "":
 		text = fmt.Sprintf("%s is queued, and no start can be foreseen: %s", p.Name, p.Reason)

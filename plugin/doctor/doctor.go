@@ -54,7 +54,8 @@ func Examine(ctx context.Context, c *client.Client) ([]Finding, error) {
 	}{
 		{"versions", (*exam).versions}, {"components", (*exam).components}, {"guards", (*exam).guards},
 		{"identity", (*exam).identity}, {"namespace", (*exam).namespace}, {"rights", (*exam).rights},
-		{"types", (*exam).types}, {"nodes", (*exam).nodes}, {"promises", (*exam).promises}, {"fleet", (*exam).extras},
+		{"policy", (*exam).policy}, {"types", (*exam).types}, {"nodes", (*exam).nodes}, {"processes", (*exam).processes},
+		{"promises", (*exam).promises}, {"fleet", (*exam).extras},
 		{"storage", (*exam).storage}, {"snapshots", (*exam).snapshots}, {"ssh", (*exam).ssh},
 	}
 	found := make([][]Finding, len(checks))

@@ -31,16 +31,6 @@ func (e *exam) types(context.Context) (string, error) {
 	if names == nil {
 		e.find(Fault, "the cluster offers no GPUs", "GPU nodes need a device plugin and labels, as the GPU Operator gives, and must match the GPUPolicy's nodeSelector.")
 	}
-	policy := e.fleet.Policy
-	named := slices.Sorted(maps.Keys(policy.Grow))
-	for _, window := range policy.Maintenance {
-		named = append(named, strings.ToLower(window.Type))
-	}
-	for _, name := range named {
-		if name != "" && !slices.ContainsFunc(e.fleet.Types, func(t v1alpha1.GPUType) bool { return t.Name == name }) {
-			e.find(Fault, fmt.Sprintf("the policy's grow or maintenance names %q, which is not a type", name), "Use a name from: kubectl get gputypes")
-		}
-	}
 	return strings.Join(slices.Compact(names), ", "), nil
 }
 

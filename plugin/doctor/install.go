@@ -15,6 +15,7 @@ import (
 	kubeversion "k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/api/policy"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/api/version"
@@ -67,15 +68,52 @@ func (e *exam) try(ctx context.Context, request client.Request) (*corev1.Pod, er
 
 func (e *exam) guards(ctx context.Context) (string, error) {
 	admission := e.Core.AdmissionregistrationV1()
-	_, webhookErr := admission.MutatingWebhookConfigurations().Get(ctx, "kubectl-gpu", metav1.GetOptions{})
-	_, policyErr := admission.ValidatingAdmissionPolicies().Get(ctx, "kubectl-gpu-pods", metav1.GetOptions{})
-	_, bindingErr := admission.ValidatingAdmissionPolicyBindings().Get(ctx, "kubectl-gpu-pods", metav1.GetOptions{})
-	err := cmp.Or(webhookErr, policyErr, bindingErr)
+	var get metav1.GetOptions
+	var calls []func() error
+	for _, name := range []string{keys.PodWebhook, keys.Webhooks} {
+		calls = append(calls, func() error { return errorOf(admission.MutatingWebhookConfigurations().Get(ctx, name, get)) })
+	}
+	calls = append(calls, func() error { return errorOf(admission.ValidatingWebhookConfigurations().Get(ctx, keys.Webhooks, get)) })
+	for _, name := range []string{"kubectl-gpu-pods", "kubectl-gpu-only-reservations"} {
+		calls = append(calls,
+			func() error { return errorOf(admission.ValidatingAdmissionPolicies().Get(ctx, name, get)) },
+			func() error { return errorOf(admission.ValidatingAdmissionPolicyBindings().Get(ctx, name, get)) })
+	}
+	err := client.Parallel(append(calls, func() error { return e.webhookOrder(ctx) })...)
 	if apierrors.IsNotFound(err) {
 		e.find(Fault, err.Error()+", so users are not kept from each other's boxes", "Apply install.yaml again, or upgrade the Helm release.")
 		err = nil
 	}
 	return "admission keeps users from each other's boxes", err
+}
+
+func errorOf[T any](_ T, err error) error { return err }
+
+// webhookOrder names the webhooks that could add to a pod before ours has read it.
+func (e *exam) webhookOrder(ctx context.Context) error {
+	all, err := e.Core.AdmissionregistrationV1().MutatingWebhookConfigurations().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, other := range all.Items {
+		if other.Name < keys.PodWebhook {
+			e.find(Warning, "the webhook "+other.Name+" is called before ours, so a request that it adds to is refused", "Give it a name that sorts after "+keys.PodWebhook+".")
+		}
+	}
+	return nil
+}
+
+func (e *exam) policy(ctx context.Context) (string, error) {
+	stored, err := e.Custom.Policies.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return "", err
+	}
+	for _, item := range stored.Items {
+		for _, problem := range policy.Problems(item.Spec, e.fleet.Types) {
+			e.find(Fault, problem, "An admin can change it with: kubectl edit gpupolicy default")
+		}
+	}
+	return "the policy means what it says", nil
 }
 
 func (e *exam) storage(ctx context.Context) (string, error) {

@@ -2,27 +2,29 @@ package doctor
 
 import (
 	"context"
-	"fmt"
 	"os/exec"
 	"slices"
 	"strings"
 	"sync"
 
-	"al.essio.dev/pkg/shellescape"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/sshconfig"
 )
 
-func (e *exam) identity(context.Context) (string, error) {
+func (e *exam) identity(ctx context.Context) (string, error) {
+	if _, refusal := e.try(ctx, client.Request{}); apierrors.ReasonForError(refusal) == reservation.LoginsMerged {
+		e.find(Fault, client.Explain(refusal).Error(), "Pass that on to an admin.")
+	}
 	if e.User != e.Login {
 		return "the cluster takes you for " + e.Login + ", which policy shortens to " + e.User, nil
 	}
-	if strings.Contains(e.User, ":assumed-role/") {
+	if strings.Contains(e.User, ":assumed-role/") && !strings.Contains(e.User, "/AWSReservedSSO_") {
 		e.find(Warning, "the cluster takes you for "+e.User+", which may change at your next login and leave you without your disks", "An admin should set userNames in the GPUPolicy.")
 	}
 	return "the cluster takes you for " + e.User, nil
@@ -41,8 +43,6 @@ func (e *exam) namespace(ctx context.Context) (string, error) {
 		e.find(Fault, e.Namespace+" does not take reservations", "Name another with -n, or have an admin run: "+label+keys.Enabled+"=true")
 	case ns.Labels[security] == "restricted":
 		e.find(Fault, e.Namespace+" refuses boxes, whose first process is root", label+security+"=baseline")
-	case ns.Labels[security] != "baseline":
-		e.find(Warning, "users of "+e.Namespace+" can run privileged pods, and so take over nodes", "Unless it is kept for --profiling, run: "+label+security+"=baseline")
 	}
 	return e.Namespace + " takes reservations", nil
 }
@@ -56,7 +56,7 @@ var (
 	// Each of these goes round a guard.
 	tooWide = []string{
 		"create pods/eviction", "create pods/binding", "create bindings", "patch pods/status", "create pods/exec", "create pods/attach", "create pods/portforward",
-		"get pods/log", "patch pods/ephemeralcontainers", "get secrets", "list secrets", "create persistentvolumeclaims", "create deployments.apps", "create jobs.batch",
+		"get pods/log", "patch pods/ephemeralcontainers", "get secrets", "list secrets", "update secrets", "delete secrets", "patch pods/resize", "create persistentvolumeclaims", "create deployments.apps", "create jobs.batch",
 		"create rolebindings.rbac.authorization.k8s.io", "delete disks." + keys.Group,
 	}
 )
@@ -86,8 +86,7 @@ func (e *exam) rights(ctx context.Context) (string, error) {
 		return "you are an admin here; check a user's rights with --as USER --as-group GROUP", nil
 	}
 	if lacks := slices.DeleteFunc(slices.Clone(needed), func(right string) bool { return has[right] }); len(lacks) > 0 {
-		e.find(Fault, "you cannot "+strings.Join(lacks, ", "), fmt.Sprintf("An admin can run: kubectl create rolebinding gpu-user-%s -n %s --clusterrole kubectl-gpu-user --user %s",
-			keys.Hash(e.Login)[:6], e.Namespace, shellescape.Quote(e.Login)))
+		e.find(Fault, "you cannot "+strings.Join(lacks, ", "), "An admin can run: "+e.LetIn())
 	}
 	if extra := slices.DeleteFunc(slices.Clone(tooWide), func(right string) bool { return !has[right] }); len(extra) > 0 {
 		e.find(Warning, "you can "+strings.Join(extra, ", ")+", which reaches other people's boxes or disks", "Users should have only the role kubectl-gpu-user in "+e.Namespace+".")

@@ -35,7 +35,10 @@ func Build(ctx context.Context, c *client.Client, source build.Context, log io.W
 	if err != nil {
 		return "", false, err
 	}
-	params := url.Values{build.HashParam: {hash}, build.DockerfileParam: {source.Dockerfile}, build.ArchParam: {source.Arch}, build.CacheParam: {keys.Hash(string(secret.Blob))}}
+	params := url.Values{
+		build.HashParam: {hash}, build.DockerfileParam: {source.Dockerfile}, build.ArchParam: {source.Arch},
+		build.CacheParam: {keys.Hash(string(secret.Blob))}, build.OwnerParam: {keys.Hash(c.User)},
+	}
 	var answer strings.Builder
 	switch status, _, err := callBuilder(ctx, c, http.MethodGet, params, nil, &answer); {
 	case err != nil:

@@ -207,6 +207,9 @@ func (e *Engine) whyNoStart(entry *entry) string {
 	if entry.blocked != "" || entry.pool == nil {
 		return entry.blocked
 	}
+	if booking, _ := e.plan.Lookup(entry.request.ID); booking.Held {
+		return v1alpha1.HeldBack + "reservations, and gets its start time as those pass: " + allowanceRule(entry)
+	}
 	var counts typeCounts
 	if t := e.types[entry.live.Type]; t != nil {
 		counts = e.countsOf(t)

@@ -69,6 +69,7 @@ type Engine struct {
 	pools   map[string]*pool
 	entries map[types.UID]*entry
 	lines   map[lineKey]*line
+	names   map[nameKey]*entry
 	// layouts are by node.
 	layouts map[string]reslicing
 
@@ -109,6 +110,7 @@ func New(config Config) *Engine {
 		lastLoss:   map[string]string{},
 		layouts:    map[string]reslicing{},
 		lines:      map[lineKey]*line{},
+		names:      map[nameKey]*entry{},
 		nodes:      map[string]*node{},
 		pools:      map[string]*pool{},
 		entries:    map[types.UID]*entry{},

@@ -29,6 +29,7 @@ type entry struct {
 	// pool is set while the entry is in the planner and has no pod bound.
 	pool    *pool
 	promise planner.Time
+	name    nameKey
 	lineKey lineKey
 	held    bool
 	// blocked says why the entry is kept out of the planner.
@@ -105,6 +106,9 @@ func (e *Engine) syncEntries() {
 		if entry.read(); entry.live == nil || entry.live.State != v1alpha1.Queued || entry.failure != "" {
 			e.leaveLine(entry)
 		}
+		if entry.live == nil || entry.live.State.Final() || entry.failure != "" {
+			e.dropName(entry)
+		}
 		switch {
 		case entry.live == nil:
 			e.stale.Delete(entry)
@@ -131,8 +135,15 @@ func (e *Engine) syncEntries() {
 		return cmp.Or(cmp.Compare(cmp.Or(a.promise, planner.Never), cmp.Or(b.promise, planner.Never)),
 			reservation.Compare(&a.live.Reservation, &b.live.Reservation))
 	})
+	for _, entry := range running {
+		if !entry.live.State.Final() {
+			e.takeName(entry)
+		}
+	}
 	for _, entry := range queued {
-		e.syncQueued(entry)
+		if !e.refuseTwin(entry) {
+			e.syncQueued(entry)
+		}
 	}
 	e.checkpoint.restored = true
 	for _, entry := range running {
@@ -185,6 +196,7 @@ func (e *Engine) syncQueued(entry *entry) {
 	}
 	e.withdraw(entry)
 	entry.pool, entry.request.Pool, entry.request.Limits = p, p.Pool, limits
+	entry.request.Allowance = e.allowanceOf(entry.live)
 	switch {
 	case entry.promise > 0 && !e.checkpoint.restored:
 		e.plan.Restore(e.instant(), entry.request, e.checkpoint.booking(entry))
@@ -200,8 +212,13 @@ func (e *Engine) syncQueued(entry *entry) {
 	e.findSoonerZone(entry, c)
 }
 
-// refuseWindow fails a booking whose window is taken, and names the nearest.
+// refuseWindow fails a booking that cannot have its window. If that is taken, it names the nearest.
 func (e *Engine) refuseWindow(entry *entry) {
+	r := entry.request
+	if start := max(r.At, e.instant()); !e.plan.Allows(e.instant(), r, start, cmp.Or(r.End, start+r.Length)) {
+		e.fail(entry, "you have too much booked: "+allowanceRule(entry)+"; cancel a booking, or book this one later on")
+		return
+	}
 	reason := "that window is taken, and no other can be foreseen"
 	if nearest := e.plan.Nearest(e.instant(), entry.request); nearest < planner.Never {
 		// Round away from the taken window, to a time that can be typed back.
@@ -230,7 +247,7 @@ func (e *Engine) syncRunning(entry *entry) {
 		e.leaveQueue(entry)
 		entry.request.Pool = planner.NewPool(string(entry.device))
 	}
-	entry.request.Limits = e.limitsOf(live)
+	entry.request.Limits, entry.request.Allowance = e.limitsOf(live), e.allowanceOf(live)
 	for _, pod := range live.Members() {
 		if expires := keys.ParseTime(pod.Annotations[keys.ExpiresAt]); expires.After(entry.expires) {
 			entry.expires = expires

@@ -43,6 +43,9 @@ func (e *Engine) answerExtension(entry *entry) {
 	longest := e.longestEnd(entry, limit, math.MaxInt)
 	entry.answer.Longest, entry.answer.Reason = longest, "its GPUs are promised to another reservation after that"
 	entry.answer.Reason = cmp.Or(e.outageBy(entry, instant(longest)+entry.tail()+planner.Second), entry.answer.Reason)
+	if !e.plan.Allows(e.instant(), entry.request, e.instant(), instant(longest)+entry.tail()+2*planner.Second) {
+		entry.answer.Reason = allowanceRule(entry)
+	}
 	if longest.Equal(limit) {
 		entry.answer.Reason = "policy lets a box run for " + human.Duration(live.Terms.HardLimit.D()) + " in all"
 	}

@@ -1,20 +1,30 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
+	"github.com/kubectl-gpu/kubectl-gpu/api/human"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/scheduler/planner"
 )
+
+// maxReaders is how many disks one user can read at once. Readers run in what GPU
+// boxes leave of a node, and many would keep a whole-node box off it.
+const maxReaders = 4
 
 // limitsOf returns what a reservation needs beside nodes: its disk, and its
 // part of each quota, in sevenths of a GPU.
 func (e *Engine) limitsOf(live *reservation.Live) (limits []planner.Limit) {
 	if live.DiskID != "" {
 		limits = append(limits, planner.Limit{Name: "disk " + live.First().Namespace + "/" + live.DiskID, Capacity: 1, Share: 1})
+	}
+	if live.Terms.Reader {
+		limits = append(limits, planner.Limit{Name: "readers " + live.Owner, Capacity: maxReaders, Share: 1})
 	}
 	for _, quota := range e.policy.Quotas {
 		holder := live.Owner
@@ -32,6 +42,36 @@ func (e *Engine) limitsOf(live *reservation.Live) (limits []planner.Limit) {
 	return limits
 }
 
+// strangersRequest is the length of the request that no one user can keep waiting for long.
+const strangersRequest = time.Hour
+
+// allowanceOf returns the allowance that a reservation shares with its owner's
+// others on the same kind of node.
+func (e *Engine) allowanceOf(live *reservation.Live) planner.Allowance {
+	terms := live.Terms
+	if terms.Reader {
+		return planner.Allowance{}
+	}
+	longestRun := terms.Startup + terms.HardLimit + terms.Grace + terms.Teardown
+	return planner.Allowance{
+		Name:  hardware.Family(live.Type) + " " + live.Owner,
+		Most:  length(max(cmp.Or(terms.MaxAhead.D(), e.policy.MaxAhead.D()), longestRun.D())),
+		Break: length(strangersRequest + e.overhead()),
+	}
+}
+
+// overhead is what a new request is booked for beyond its own time.
+func (e *Engine) overhead() time.Duration {
+	return e.policy.Startup.D() + e.policy.Grace.D() + e.policy.Teardown.D()
+}
+
+// allowanceRule states an entry's allowance to its owner.
+func allowanceRule(entry *entry) string {
+	most := human.Rough(time.Duration(entry.request.Allowance.Most) * time.Millisecond)
+	return fmt.Sprintf("one user's %s reservations can take up %s without an hour's break, and %[2]s in all can be booked for those that wait",
+		hardware.Family(entry.live.Type), most)
+}
+
 // line is one user's requests for one type that wait to start as soon as they can.
 type line struct {
 	// booked ones are in the plan. The rest are held back, oldest first, so that
@@ -41,7 +81,7 @@ type line struct {
 
 type lineKey struct{ owner, gpuType string }
 
-const heldBack = "it is behind its owner's other requests, and gets its start time when one of those starts"
+const heldBack = v1alpha1.HeldBack + "requests, and gets its start time when one of those starts"
 
 // joinLine reports whether an entry may be in the plan. One with a promise or a
 // fixed time always may.

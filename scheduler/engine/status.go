@@ -158,7 +158,7 @@ func (e *Engine) statusOf(t *v1alpha1.GPUType) v1alpha1.GPUTypeStatus {
 		Total: counts.total, Unavailable: counts.unavailable, Spot: counts.spot, MaxSize: counts.maxSize, OnDemand: e.onDemand(t.Name), Outages: counts.outages,
 		Free: min(e.plan.Free(e.plainRequest(t, 1)), counts.total-counts.unavailable),
 	}
-	overhead := length(e.policy.Startup.D() + e.policy.Grace.D() + e.policy.Teardown.D())
+	overhead := length(e.overhead())
 	longest := e.policy.Longest(t.Spec.Class)
 	for _, size := range sizesOf(t.Spec.PerNode, counts.maxSize) {
 		r := e.plainRequest(t, size.Size)

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/scheduler/planner"
 )
@@ -77,6 +78,9 @@ func (e *Engine) volumeAffinity(entry *entry) ([]*corev1.NodeSelector, error) {
 				return nil, errPreparing
 			}
 			return nil, fmt.Errorf("its volume claim %s does not exist", name)
+		}
+		if name == entry.live.DiskID && !reservation.IsOfDisk(claim, name) {
+			return nil, errors.New("its disk " + reservation.ForeignClaim)
 		}
 		// An unbound claim gets its volume where the box lands.
 		if pv, err := core.PersistentVolumes().Lister().Get(claim.Spec.VolumeName); err == nil && pv.Spec.NodeAffinity != nil && pv.Spec.NodeAffinity.Required != nil {

@@ -15,6 +15,7 @@ const (
 func (p *Planner) settle(now Time) {
 	p.now = now
 	p.keepOverstayers(now)
+	p.reviewHeld(now)
 	for {
 		p.repair(now)
 		if p.startDue(now) {
@@ -194,11 +195,20 @@ func (p *Planner) moveEarlier(now Time, j *job) {
 	if j.booked {
 		limit = j.start - 1
 	}
+	since := j.seen + 1
+	if j.held {
+		since = 0 // It did not take the room that it has seen.
+	}
 	c := change{p: p}
 	c.take(j)
-	if s := p.earliestSince(j, now, limit, j.seen+1); s.start == Never {
-		c.undo()
-	} else {
+	s := p.earliestSince(j, now, limit, since)
+	c.undo()
+	// Moving earlier can close a break between its owner's other bookings.
+	if !j.behind() {
+		s = p.withinAllowance(now, j, s)
+	}
+	if s.start < Never {
+		p.unbook(j)
 		p.book(j, s)
 		c.commit()
 		p.promise(now, j)

@@ -61,8 +61,18 @@ func (c *change) delay() (total Time) {
 
 // claim books the job in s, and books whatever that displaces again. It returns
 // the change, for the caller to commit or undo. If some booking would miss its
-// deadline, it changes nothing and returns nil.
+// deadline, or the job's owner would pass their allowance, it changes nothing and returns nil.
 func (p *Planner) claim(now Time, j *job, s slot) *change {
+	before := p.excessOf(now, j)
+	c := p.displace(now, j, s)
+	if c != nil && p.excessOf(now, j).worseThan(before) {
+		c.undo()
+		return nil
+	}
+	return c
+}
+
+func (p *Planner) displace(now Time, j *job, s slot) *change {
 	c := &change{p: p}
 	c.take(j)
 	p.book(j, s)

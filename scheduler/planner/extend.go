@@ -31,6 +31,7 @@ func (p *Planner) LongestEnd(now Time, id string, limit Time, maxSteps int) Time
 		return 0
 	}
 	limit = min(limit, max(j.end, openUntil(j.seats, now)))
+	limit = latest(min(j.end, limit), limit, func(end Time) bool { return p.allows(now, j, j.start, end) })
 	undisturbed := limit
 	for _, s := range j.with(j.seats) {
 		if len(s.node.bookings) > 0 {
@@ -45,16 +46,20 @@ func (p *Planner) LongestEnd(now Time, id string, limit Time, maxSteps int) Time
 	})
 }
 
-// longest searches, in whole seconds back from limit, for the latest end at
-// which try succeeds. It returns known if there is none after that.
+// longest is latest for a change, which it undoes.
 func longest(known, limit Time, try func(end Time) *change) Time {
-	works := func(end Time) bool {
+	return latest(known, limit, func(end Time) bool {
 		c := try(end)
 		if c != nil {
 			c.undo()
 		}
 		return c != nil
-	}
+	})
+}
+
+// latest searches, in whole seconds back from limit, for the latest end that
+// works. It returns known if there is none after that.
+func latest(known, limit Time, works func(end Time) bool) Time {
 	if known >= limit || works(limit) {
 		return limit
 	}

@@ -46,12 +46,13 @@ func (p *Planner) Wanting(now Time) []Want {
 	taken := map[*node]int64{}
 	queue := slices.SortedFunc(slices.Values(p.queue), func(a, b *job) int { return cmp.Compare(a.serial, b.serial) })
 	for _, j := range queue {
+		allowed := p.allows(now, j, now, j.endFrom(now))
 		// Other bookings count against a limit, and its own does not.
 		c := change{p: p}
 		if len(j.limits) > 0 {
 			c.take(j)
 		}
-		limited := j.At > now || now > j.lastStart() || slices.ContainsFunc(j.limits, func(s seat) bool {
+		limited := j.At > now || !allowed || now > j.lastStart() || slices.ContainsFunc(j.limits, func(s seat) bool {
 			return s.node.running.cpu+taken[s.node]+s.share > s.node.capacity.cpu || s.freeUntil(j, now) < j.endFrom(now)
 		})
 		if c.undo(); limited {

@@ -56,6 +56,8 @@ type Request struct {
 	End Time
 	// Limits are what the request needs beside room on nodes.
 	Limits []Limit
+	// Allowance is shared with its owner's other requests.
+	Allowance Allowance
 }
 
 // Booking is a request's place in the plan.
@@ -66,6 +68,8 @@ type Booking struct {
 	Nodes      []string
 	// Promise is zero until a start has been foreseen.
 	Promise Time
+	// Held is set when it has no start only because of its Allowance.
+	Held bool
 }
 
 // Planner holds the plan.
@@ -76,6 +80,8 @@ type Planner struct {
 	// limits are planned like nodes that have only CPU.
 	limits map[string]*node
 	jobs   map[string]*job
+	// accounts are by the name of their Allowance.
+	accounts map[string]*account
 	// queue holds the waiting jobs, shortest first.
 	queue []*job
 	// displaced jobs lost their booking to something that could not be refused.
@@ -92,6 +98,8 @@ type Planner struct {
 	nextEnd Time
 	// nextStart is no later than the start of any booking.
 	nextStart Time
+	// nextReview is when the jobs that an allowance holds back are next looked at.
+	nextReview Time
 	// version counts the times that any node gained room.
 	version uint64
 	serial  uint64
@@ -106,23 +114,30 @@ type Planner struct {
 
 // New returns an empty plan.
 func New(options Options) *Planner {
-	return &Planner{Options: options, nodes: map[string]*node{}, limits: map[string]*node{}, jobs: map[string]*job{}, offered: map[shape]Time{}, nextEnd: Never, nextStart: Never}
+	return &Planner{
+		Options: options, nodes: map[string]*node{}, limits: map[string]*node{}, jobs: map[string]*job{}, accounts: map[string]*account{},
+		offered: map[shape]Time{}, nextEnd: Never, nextStart: Never, nextReview: Never,
+	}
 }
 
 // Submit adds a request. It starts at once if it can, and is otherwise booked
 // and promised. A promise from before, if any, is kept.
 //
-// A request with At whose window is taken is not added, and Submit returns false.
+// A request that its allowance has no room for waits with no promise. One with At is
+// not added then, or if its window is taken, and Submit returns false.
 func (p *Planner) Submit(now Time, r Request, promise Time) bool {
 	p.settle(now)
 	j := p.newJob(r, promise)
 	s := p.earliest(j, now, Never)
+	if promise == 0 {
+		s = p.withinAllowance(now, j, s)
+	}
 	switch {
 	case s.start == max(now, r.At):
 		p.book(j, s)
 	case p.cutIn(now, j, max(now, r.At)), p.takeOffer(now, j):
 	case r.At > 0 && promise == 0:
-		p.dropLimits(j)
+		p.forget(j)
 		return false
 	default:
 		p.book(j, s)
@@ -184,7 +199,7 @@ func (p *Planner) Release(id string) {
 			p.free(seat.node)
 		}
 	}
-	p.dropLimits(j)
+	p.forget(j)
 }
 
 // Advance brings the plan up to now, and returns the requests that have
@@ -198,7 +213,7 @@ func (p *Planner) Advance(now Time) []Booking {
 
 // Next returns the time by which Advance must be called again.
 func (p *Planner) Next() Time {
-	next := p.nextEnd
+	next := min(p.nextEnd, p.nextReview)
 	for _, j := range p.queue {
 		if j.booked {
 			next = min(next, j.start)
@@ -226,7 +241,10 @@ type job struct {
 	// limits holds a seat for each of Limits, wherever the slot is.
 	limits          []seat
 	booked, running bool
-	promise         Time
+	// account is nil for a job with no Allowance. held is set while that keeps it from its earliest slot.
+	account *account
+	held    bool
+	promise Time
 	// deadline is the latest start to which the job may be displaced.
 	deadline Time
 	// due is when a running job should end. Its slot ends later if it overstays.
@@ -240,7 +258,15 @@ type job struct {
 
 func (p *Planner) newJob(r Request, promise Time) *job {
 	p.serial++
-	return &job{Request: r, limits: p.limitSeats(r.Limits), slot: noSlot, promise: promise, serial: p.serial, seen: p.version}
+	j := &job{Request: r, limits: p.limitSeats(r.Limits), slot: noSlot, promise: promise, serial: p.serial, seen: p.version}
+	p.openAccount(j)
+	return j
+}
+
+// forget undoes newJob.
+func (p *Planner) forget(j *job) {
+	p.dropLimits(j)
+	p.closeAccount(j)
 }
 
 func (j *job) endFrom(start Time) Time {
@@ -262,7 +288,7 @@ func (j *job) lastStart() Time {
 func (j *job) behind() bool { return j.promise > 0 && (!j.booked || j.start > j.promise) }
 
 func (j *job) booking() Booking {
-	b := Booking{ID: j.ID, Start: Never, Promise: j.promise}
+	b := Booking{ID: j.ID, Start: Never, Promise: j.promise, Held: j.held && !j.booked}
 	if j.booked {
 		b.Start, b.End, b.Nodes = j.start, j.end, make([]string, len(j.seats))
 		for i, seat := range j.seats {

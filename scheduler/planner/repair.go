@@ -35,14 +35,14 @@ func (p *Planner) repair(now Time) {
 		return anywhere(j)
 	}
 
-	c, kept := p.rebook(displaced, byPromise, anywhere)
+	c, kept := p.rebook(now, displaced, byPromise, anywhere)
 	if !kept {
 		c.undo()
-		c, kept = p.rebook(everyone, byStart, shifted)
+		c, kept = p.rebook(now, everyone, byStart, shifted)
 	}
 	if !kept {
 		c.undo()
-		c, _ = p.rebook(everyone, byPromise, unmoved)
+		c, _ = p.rebook(now, everyone, byPromise, unmoved)
 	}
 	c.commit()
 	for _, s := range c.before {
@@ -53,7 +53,7 @@ func (p *Planner) repair(now Time) {
 
 // rebook takes jobs out of the plan and books them again in order. It reports
 // whether none is worse off than its promise, or than it already was.
-func (p *Planner) rebook(jobs []*job, order func(a, b *job) int, place func(*job) slot) (c *change, kept bool) {
+func (p *Planner) rebook(now Time, jobs []*job, order func(a, b *job) int, place func(*job) slot) (c *change, kept bool) {
 	c, kept = &change{p: p}, true
 	slices.SortFunc(jobs, order)
 	for _, j := range jobs {
@@ -61,7 +61,11 @@ func (p *Planner) rebook(jobs []*job, order func(a, b *job) int, place func(*job
 	}
 	for _, j := range jobs {
 		had := j.start < Never
-		if p.book(j, place(j)); !j.booked {
+		s := place(j)
+		if j.promise == 0 {
+			s = p.withinAllowance(now, j, s)
+		}
+		if p.book(j, s); !j.booked {
 			j.slot = noSlot
 		}
 		kept = kept && (!had || j.promise == 0 || j.start <= max(j.promise, j.deadline))

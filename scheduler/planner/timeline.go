@@ -92,6 +92,9 @@ func (p *Planner) book(j *job, s slot) {
 	}
 	j.slot, j.booked = s, true
 	j.apply(1)
+	if j.account != nil {
+		j.account.latest = max(j.account.latest, j.end)
+	}
 	if j.running {
 		p.nextEnd = min(p.nextEnd, j.end)
 		return

@@ -15,6 +15,7 @@ type Window struct{ Start, End Time }
 func (p *Planner) Windows(now Time, r Request, maxLength Time) []Window {
 	p.settle(now)
 	j := p.newJob(r, 0)
+	defer p.forget(j)
 	shortest := r.Length
 
 	var windows []Window
@@ -97,7 +98,7 @@ func (p *Planner) Nearest(now Time, r Request) Time {
 	}
 	r.At, r.End = 0, 0
 	j := p.newJob(r, 0)
-	defer p.dropLimits(j)
+	defer p.forget(j)
 	nearest := p.earliest(j, wanted, Never).start
 	for low, high := now, wanted; low <= high; {
 		mid := low + (high-low)/2

@@ -57,7 +57,7 @@ func Run(argv []string) error {
 	}
 
 	exit, why := r.waitForEnd(changes, stop)
-	log.Printf("stopping: %s", why)
+	log.Printf("stopping: %s", printable(why))
 	exit.Memory = helper.CountOOMKills()
 	message, err := json.Marshal(exit)
 	if err := errors.Join(err, os.WriteFile(terminationLog, message, 0o644)); err != nil {

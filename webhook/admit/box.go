@@ -2,40 +2,79 @@ package admit
 
 import (
 	"cmp"
+	cryptorand "crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
-	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
 
-// box builds the whole pod from a checked request. Every step sets a value
-// rather than adding to one, so building twice gives the same pod.
+// box builds a pod from a checked request.
 type box struct {
 	*Facts
-	pod      *corev1.Pod
-	gpuType  *v1alpha1.GPUTypeSpec
-	terms    keys.Terms
+	*request
+	id       string
+	spec     corev1.PodSpec
 	warnings []string
 }
 
-func (b *box) build() error {
-	b.setMetadata()
+// maxBlueprintBytes leaves room in a pod's annotations for what the components write.
+const maxBlueprintBytes = 64 << 10
+
+// build returns rank 0. For a gang, that carries the blueprint from which the controller makes the rest.
+func (b *box) build() (*corev1.Pod, error) {
+	// No earlier reservation had this id, and nobody can make objects ahead under the names that come from it.
+	b.id = b.name + "-" + keys.Hash(cryptorand.Text())[:12]
+	if err := b.buildSpec(); err != nil {
+		return nil, err
+	}
+	blueprint := &reservation.Blueprint{
+		Labels: map[string]string{keys.Reservation: b.name, keys.ID: b.id}, Annotations: reservation.KeepNodes(), Spec: b.spec,
+	}
+	if b.terms.DiskID != "" {
+		blueprint.Labels[keys.DiskID] = b.terms.DiskID
+	}
+	pod := blueprint.Pod(b.terms, 0)
+	pod.Name = b.podName
+	maps.Copy(pod.Labels, reservation.UserLabels(b.Owner, keys.Lines(b.annotations[keys.Guests])))
+	maps.Copy(pod.Annotations, b.annotations)
+	pod.Annotations[keys.Owner], pod.Annotations[keys.TermsKey] = b.Owner, b.terms.String()
+	if names := b.Policy.UserNames; names.Prefix != "" {
+		// The guards know the owner by these.
+		pod.Annotations[keys.NamePrefix], pod.Annotations[keys.NameSuffix] = names.Prefix, names.Suffix
+		pod.Annotations[reservation.LoginKey(b.User.Username)] = b.User.Username
+	}
+	if b.terms.Members == 1 {
+		return pod, nil
+	}
+	packed, err := blueprint.Pack()
+	if err != nil {
+		return nil, failed("storing the gang's request", err)
+	}
+	if len(packed) > maxBlueprintBytes {
+		return nil, errors.New("the request is too large for a gang; put a long command in a file")
+	}
+	pod.Annotations[keys.Blueprint] = packed
+	return pod, nil
+}
+
+func (b *box) buildSpec() error {
+	b.spec = corev1.PodSpec{
+		SchedulerName: keys.SchedulerName, NodeSelector: b.nodeSelector, Affinity: b.affinity,
+		Containers: []corev1.Container{b.request.workspace}, Volumes: b.volumes, ImagePullSecrets: b.pullSecrets,
+		AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
+	}
 	if err := b.setPlacement(); err != nil {
 		return err
 	}
-	b.setLifetime()
-	b.pod.Spec.AutomountServiceAccountToken, b.pod.Spec.EnableServiceLinks = new(false), new(false)
-	if len(b.pod.Spec.Containers) == 0 {
-		b.pod.Spec.Containers = []corev1.Container{{Name: keys.WorkspaceContainer}}
-	}
+	ownMounts := b.request.workspace.VolumeMounts
 	sidecar := b.sidecar()
 	if err := b.setResources(&sidecar); err != nil {
 		return err
@@ -43,35 +82,29 @@ func (b *box) build() error {
 	b.setWorkspace()
 	b.setStorage()
 	b.setGang(&sidecar)
-	b.pod.Spec.InitContainers = upsert(b.pod.Spec.InitContainers, sidecar, func(c corev1.Container) string { return c.Name })
+	b.spec.InitContainers = append(b.helpers, sidecar)
+	b.setLifetime()
 	b.setVisibleDevices()
+	return checkNothingCovered(ownMounts, b.workspace().VolumeMounts[len(ownMounts):])
+}
+
+func (b *box) workspace() *corev1.Container { return &b.spec.Containers[0] }
+
+// checkNothingCovered refuses a mount of the user's at or above one that the box needs.
+func checkNothingCovered(own, needed []corev1.VolumeMount) error {
+	for _, mount := range own {
+		at := path.Join("/", mount.MountPath)
+		for _, other := range needed {
+			if isWithin(other.MountPath, at) {
+				return fmt.Errorf("nothing can be mounted at %s, because a box has its own %s", at, other.MountPath)
+			}
+		}
+	}
 	return nil
 }
 
-func (b *box) workspace() *corev1.Container { return &b.pod.Spec.Containers[0] }
-func (b *box) name() string                 { return b.pod.Labels[keys.Reservation] }
-
-func (b *box) setMetadata() {
-	pod, owner := b.pod, b.Owner
-	if pod.Name == "" {
-		// The id is made from the name, so the API server's own choice would come too late.
-		pod.Name = cmp.Or(pod.GenerateName, b.name()+"-") + rand.String(5)
-	}
-	maps.DeleteFunc(pod.Labels, func(key, _ string) bool { return strings.HasPrefix(key, keys.UserPrefix) })
-	maps.Copy(pod.Labels, reservation.UserLabels(owner, keys.Lines(pod.Annotations[keys.Guests])))
-	pod.Labels[keys.ID] = b.name() + "-" + keys.Hash(owner, pod.Name)[:12]
-	pod.Labels[keys.Rank] = "0"
-	b.stampOwner(pod)
-	maps.Copy(pod.Annotations, map[string]string{
-		keys.TermsKey: b.terms.String(),
-		"cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-		"karpenter.sh/do-not-disrupt":                    "true",
-	})
-}
-
 func (b *box) setPlacement() error {
-	spec := &b.pod.Spec
-	spec.SchedulerName = keys.SchedulerName
+	spec := &b.spec
 	selectors := []map[string]string{b.gpuType.NodeSelector, b.Policy.NodeSelector}
 	if b.terms.Profiling {
 		selectors = append(selectors, b.Policy.ProfilingNodeSelector)
@@ -87,16 +120,11 @@ func (b *box) setPlacement() error {
 			spec.NodeSelector[key] = value
 		}
 	}
-	tolerations := hardware.Tolerations(b.gpuType)
+	spec.Tolerations = hardware.Tolerations(b.gpuType)
 	if b.terms.Spot {
-		tolerations = append(tolerations, hardware.SpotTolerations()...)
+		spec.Tolerations = append(spec.Tolerations, hardware.SpotTolerations()...)
 	} else if b.Policy.Grow[b.terms.Type] > 0 {
 		refuseSpot(spec)
-	}
-	for _, toleration := range tolerations {
-		if !slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool { return t.MatchToleration(&toleration) }) {
-			spec.Tolerations = append(spec.Tolerations, toleration)
-		}
 	}
 	return nil
 }
@@ -114,50 +142,39 @@ func refuseSpot(spec *corev1.PodSpec) {
 }
 
 func (b *box) setLifetime() {
-	spec, terms := &b.pod.Spec, b.terms
 	// The runner exits 0 at the end, and is restarted only if it was killed.
-	spec.RestartPolicy = corev1.RestartPolicyOnFailure
+	b.spec.RestartPolicy = corev1.RestartPolicyOnFailure
 	// The extra seconds let the runner finish its own grace and say why it stopped.
-	spec.TerminationGracePeriodSeconds = new(int64(terms.Grace) + 2)
+	podGrace := b.terms.Grace + 2
+	b.spec.TerminationGracePeriodSeconds = new(int64(podGrace))
+	if slices.ContainsFunc(b.helpers, runsBeside) {
+		// The kubelet stops helpers after the workspace, with a grace of their own that nothing can cut short.
+		b.terms.Teardown += podGrace
+	}
 	// A deadline can never be raised, so it is only a backstop at the hard limit.
-	spec.ActiveDeadlineSeconds = new(int64(terms.Startup + terms.HardLimit + terms.Grace + terms.Teardown))
+	b.spec.ActiveDeadlineSeconds = new(int64(b.terms.Startup + b.terms.HardLimit + b.terms.Grace + b.terms.Teardown))
 }
 
+// volumePrefix begins the name of each volume that a box is given.
 const volumePrefix = "kubectl-gpu-"
 
-// stripVolumes removes the volumes that build adds, so that no mount of the
-// user's can reach into one, and the token that Kubernetes adds to every pod.
-func stripVolumes(spec *corev1.PodSpec) {
-	stripped := func(name string) bool {
-		return strings.HasPrefix(name, volumePrefix) || strings.HasPrefix(name, "kube-api-access-")
-	}
-	spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return stripped(v.Name) })
-	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
-		for i := range containers {
-			containers[i].VolumeMounts = slices.DeleteFunc(containers[i].VolumeMounts, func(m corev1.VolumeMount) bool { return stripped(m.Name) })
-		}
-	}
-}
-
-// setVisibleDevices hides the node's GPUs from containers that ask for none.
-// CUDA images set the variable to "all". Where GPUs are requested it must be
-// left to the device plugin.
+// setVisibleDevices hides the node's GPUs from containers that ask for none. Where
+// GPUs are requested, the variable must be left to the device plugin.
 func (b *box) setVisibleDevices() {
-	hidden := corev1.EnvVar{Name: visibleDevices, Value: "void"}
-	for i := range b.pod.Spec.InitContainers {
-		setEnv(&b.pod.Spec.InitContainers[i], hidden)
+	for i := range b.spec.InitContainers {
+		setEnv(&b.spec.InitContainers[i], noGPUs)
 	}
 	if workspace := b.workspace(); b.terms.CPUOnly {
-		setEnv(workspace, hidden)
+		setEnv(workspace, noGPUs)
 	} else {
-		workspace.Env = slices.DeleteFunc(workspace.Env, func(env corev1.EnvVar) bool { return env.Name == visibleDevices })
+		workspace.Env = slices.DeleteFunc(workspace.Env, isNoGPUs)
 	}
 }
 
 // mount adds a volume to the pod, and mounts it in containers.
 func (b *box) mount(mount corev1.VolumeMount, source corev1.VolumeSource, containers ...*corev1.Container) {
 	mount.Name = volumePrefix + mount.Name
-	b.pod.Spec.Volumes = upsert(b.pod.Spec.Volumes, corev1.Volume{Name: mount.Name, VolumeSource: source}, func(v corev1.Volume) string { return v.Name })
+	b.spec.Volumes = upsert(b.spec.Volumes, corev1.Volume{Name: mount.Name, VolumeSource: source}, func(v corev1.Volume) string { return v.Name })
 	for _, c := range containers {
 		c.VolumeMounts = append(c.VolumeMounts, mount)
 	}

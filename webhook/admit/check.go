@@ -1,78 +1,141 @@
 package admit
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"maps"
+	"path"
+	"regexp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
-	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
+	"github.com/kubectl-gpu/kubectl-gpu/api/build"
 	"github.com/kubectl-gpu/kubectl-gpu/api/human"
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
 
-// requestKeys are the annotations that make up a request.
-var requestKeys = []string{
-	keys.Type, keys.GPUs, keys.CPUs, keys.Duration, keys.At, keys.Until, keys.Disk, keys.IfDiskBusy, keys.Repo, keys.Ref,
-	keys.Jupyter, keys.Profiling, keys.Spot, keys.SSHKeys, keys.Guests,
-}
-
-// visibleDevices would override the device plugin's choice of GPUs.
 const visibleDevices = "NVIDIA_VISIBLE_DEVICES"
 
-func isOurKey(key string) bool {
-	domain, _, _ := strings.Cut(key, "/")
-	return domain == keys.Group || strings.HasSuffix(domain, "."+keys.Group)
+// noGPUs hides a node's GPUs from a container that asks for none. CUDA images set the variable to "all".
+var noGPUs = corev1.EnvVar{Name: visibleDevices, Value: "void"}
+
+// deviceVariables have the container runtime add devices, whatever the device plugin chose.
+var deviceVariables = []string{
+	visibleDevices, "NVIDIA_IMEX_CHANNELS", "NVIDIA_MIG_CONFIG_DEVICES", "NVIDIA_MIG_MONITOR_DEVICES", "AMD_VISIBLE_DEVICES",
 }
 
-func allContainers(pod *corev1.Pod) []corev1.Container {
-	return slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
-}
+const maxImageLength = 1024
 
-// checkAnyPod holds the rules for every pod in an enabled namespace, so that a
-// plain pod is no way round those for boxes.
-func checkAnyPod(pod *corev1.Pod, facts *Facts) error {
-	user := facts.Owner
-	if owner, given := pod.Annotations[keys.Owner]; given && owner != user {
-		return fmt.Errorf("%s is set by the cluster, which takes you for %q", keys.Owner, user)
+// checkContainer checks the values of the fields that a container may have. Its
+// resources are checked as the box's share is divided.
+func checkContainer(container corev1.Container, volumes []corev1.Volume, facts *Facts) error {
+	if container.Name == keys.SidecarContainer {
+		return errors.New("that name is kept for the SSH sidecar")
 	}
-	var err error
-	podutil.VisitPodSecretNames(pod, func(name string) bool {
-		err = checkSecretName(name, user)
-		return err == nil
-	})
-	if err := cmp.Or(err, checkVolumes(pod, facts.Policy.Shared)); err != nil {
+	if policy := container.RestartPolicy; policy != nil && *policy != corev1.ContainerRestartPolicyAlways {
+		return errors.New("a helper's restartPolicy must be Always, or left out")
+	}
+	if err := checkImage(container.Image, facts); err != nil {
 		return err
 	}
-	for _, c := range allContainers(pod) {
-		if slices.ContainsFunc(c.EnvFrom, func(from corev1.EnvFromSource) bool { return strings.HasPrefix(visibleDevices, from.Prefix) }) {
-			return fmt.Errorf("container %s: envFrom could set %s; name each variable under env, or give a prefix", c.Name, visibleDevices)
-		}
-		if slices.ContainsFunc(c.Env, func(env corev1.EnvVar) bool {
-			return env.Name == visibleDevices && (env.Value != "void" || env.ValueFrom != nil)
-		}) {
-			return fmt.Errorf("%s cannot be set, because it decides which GPUs a container gets; to use fewer of your own, set CUDA_VISIBLE_DEVICES", visibleDevices)
+	if err := checkDeviceVariables(container.Env); err != nil {
+		return err
+	}
+	for _, source := range container.EnvFrom {
+		for _, name := range deviceVariables {
+			if strings.HasPrefix(name, source.Prefix) {
+				return fmt.Errorf("envFrom could set %s; name each variable under env, or give a prefix", name)
+			}
 		}
 	}
-	// Kubernetes' own controllers create pods for those who may make Deployments and Jobs.
-	if slices.Contains(facts.User.Groups, "system:serviceaccounts:kube-system") && pod.Labels[keys.Reservation] == "" {
-		return nil
-	}
-	switch spec := pod.Spec; {
-	case spec.NodeName != "":
-		return errors.New("a pod here cannot name its node; narrow the choice with --node-selector")
-	case spec.ServiceAccountName != "" && spec.ServiceAccountName != "default":
-		return errors.New("a pod here cannot choose a service account")
-	case spec.PriorityClassName != "" && spec.PriorityClassName != facts.DefaultPriority:
-		return errors.New("a pod here cannot choose a priority")
+	for _, mount := range container.VolumeMounts {
+		if !slices.ContainsFunc(volumes, func(volume corev1.Volume) bool { return volume.Name == mount.Name }) {
+			return fmt.Errorf("volumeMounts names %s, which is not one of the pod's own volumes", mount.Name)
+		}
+		if at := path.Join("/", mount.MountPath); at != keys.JobInputDir && slices.ContainsFunc(keptPaths, func(kept string) bool { return isWithin(at, kept) }) {
+			return fmt.Errorf("nothing can be mounted at %s", at)
+		}
 	}
 	return nil
+}
+
+// keptPaths hold the runner, what it reads, and where it writes how a box ended.
+var keptPaths = []string{keys.OwnDir, "/proc", "/sys", "/dev"}
+
+// isWithin reports whether a clean path is a folder, or lies below it.
+func isWithin(at, folder string) bool {
+	return at == folder || strings.HasPrefix(at, strings.TrimSuffix(folder, "/")+"/")
+}
+
+func checkDeviceVariables(variables []corev1.EnvVar) error {
+	for _, env := range variables {
+		if slices.Contains(deviceVariables, env.Name) && !isNoGPUs(env) {
+			return fmt.Errorf("%s cannot be set, because it decides which GPUs a container gets; to use fewer of your own, set CUDA_VISIBLE_DEVICES", env.Name)
+		}
+	}
+	return nil
+}
+
+// checkImage keeps what --dockerfile built to the user that it was built for.
+func checkImage(image string, facts *Facts) error {
+	if image == facts.Policy.DefaultImage {
+		return nil
+	}
+	if len(image) > maxImageLength || human.Plain(image) != image {
+		return errors.New("that is not the name of an image")
+	}
+	if strings.HasPrefix(image, "sha256:") {
+		return errors.New("an image must be named by its repository, because an id could be anyone's image on the node")
+	}
+	if owner := build.OwnerOf(image); owner != "" && owner != keys.Hash(facts.Owner) {
+		return errors.New("that image was built for someone else; build your own with --dockerfile")
+	}
+	if repository := facts.Policy.Images.Repository; repository != "" && regexp.MustCompile(build.UnownedPattern(repository)).MatchString(image) {
+		return errors.New("nothing says whom that image was built for; build it again with --dockerfile")
+	}
+	return nil
+}
+
+// checkReferences checks the Secrets and volumes that a request names.
+func checkReferences(pod *corev1.Pod, facts *Facts) error {
+	for _, pull := range pod.Spec.ImagePullSecrets {
+		if err := checkSecretName(pull.Name, facts.Owner); err != nil {
+			return err
+		}
+	}
+	read := &corev1.Pod{Spec: pod.Spec}
+	read.Spec.ImagePullSecrets = nil
+	for _, name := range secretsOf(read) {
+		if err := checkSecretName(name, facts.Owner); err != nil {
+			return err
+		}
+		if slices.Contains(facts.PullSecrets, corev1.LocalObjectReference{Name: name}) {
+			return fmt.Errorf("the Secret %s is the namespace's login to a registry, which a box cannot read", name)
+		}
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if strings.HasPrefix(volume.Name, volumePrefix) {
+			return fmt.Errorf("the volume %s has a name that is kept for the box's own", volume.Name)
+		}
+		if err := checkClaim(volume, facts.Policy.Shared); err != nil {
+			return err
+		}
+		if err := checkEmptyDir(volume); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func secretsOf(pod *corev1.Pod) (names []string) {
+	podutil.VisitPodSecretNames(pod, func(name string) bool {
+		names = append(names, name)
+		return true
+	})
+	return names
 }
 
 func checkSecretName(name, user string) error {
@@ -82,115 +145,26 @@ func checkSecretName(name, user string) error {
 	return nil
 }
 
-func checkPlainPod(pod *corev1.Pod) error {
-	hint := "the label " + keys.Reservation + " makes a pod a reservation"
-	for key := range joinKeys(pod) {
-		if isOurKey(key) && !isOwnerKey(key) {
-			return fmt.Errorf("%s is only for reservations; %s", key, hint)
-		}
+// checkClaim keeps a pod from reaching disks and shared storage by itself.
+func checkClaim(volume corev1.Volume, shared v1alpha1.SharedStorage) error {
+	if volume.PersistentVolumeClaim == nil {
+		return nil
 	}
-	if pod.Spec.SchedulerName == keys.SchedulerName {
-		return fmt.Errorf("the scheduler %s places only reservations; %s", keys.SchedulerName, hint)
-	}
-	if len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(allContainers(pod), func(c corev1.Container) bool { return len(devicesOf(c)) > 0 }) {
-		return fmt.Errorf("in this namespace only reservations get GPUs; use `kubectl gpu reserve`")
+	name := volume.PersistentVolumeClaim.ClaimName
+	if strings.HasPrefix(name, keys.PrivatePrefix) || slices.Contains(shared.Claims(), name) {
+		return fmt.Errorf("the claim %s cannot be mounted by hand; a box gets its owner's disk and the shared storage by itself", name)
 	}
 	return nil
 }
 
-func joinKeys(pod *corev1.Pod) map[string]string {
-	all := map[string]string{}
-	maps.Copy(all, pod.Labels)
-	maps.Copy(all, pod.Annotations)
-	return all
-}
-
-func devicesOf(c corev1.Container) corev1.ResourceList {
-	devices := corev1.ResourceList{}
-	for _, list := range []corev1.ResourceList{c.Resources.Requests, c.Resources.Limits} {
-		for name, quantity := range list {
-			if hardware.IsDevice(name) {
-				devices[name] = quantity
-			}
-		}
-	}
-	return devices
-}
-
-// checkBox refuses what the planner does not model or a box must not have.
-func checkBox(pod *corev1.Pod, gpuType *v1alpha1.GPUType, terms keys.Terms) error {
-	if err := checkKeys(pod); err != nil {
-		return err
-	}
-	spec := &pod.Spec
-	affinity := spec.Affinity
-	for _, rule := range []struct {
-		broken bool
-		what   string
-	}{
-		{len(spec.Containers) > 1, "more than one container; add helpers as init containers with restartPolicy: Always"},
-		{affinity != nil && (affinity.PodAffinity != nil || affinity.PodAntiAffinity != nil), "pod affinity, which the plan cannot foresee"},
-		{len(spec.TopologySpreadConstraints) > 0, "topology spread constraints, which the plan cannot foresee"},
-		{len(spec.SchedulingGates) > 0, "scheduling gates; book a later start with --at"},
-		{len(spec.ResourceClaims) > 0, "resource claims; its GPUs come from its type"},
-		{spec.Resources != nil, "pod-level resources; they come from its type"},
-		{spec.HostNetwork || spec.HostPID || spec.ShareProcessNamespace != nil && *spec.ShareProcessNamespace, "host or shared namespaces"},
-		{!slices.Contains([]string{"", corev1.DefaultSchedulerName, keys.SchedulerName}, spec.SchedulerName), "another scheduler"},
-		{spec.SecurityContext != nil && spec.SecurityContext.RunAsUser != nil, "a runAsUser; policy sets the user that shells run as"},
-		{spec.SecurityContext != nil && spec.SecurityContext.FSGroup != nil, "an fsGroup, which would have the kubelet change every file on its disk"},
-		{slices.ContainsFunc(spec.Volumes, projectsToken), "a service account token"},
-	} {
-		if rule.broken {
-			return errors.New("a box cannot have " + rule.what)
-		}
-	}
-	for i, c := range allContainers(pod) {
-		if slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 }) {
-			return errors.New("a box cannot have host ports, which the plan cannot foresee; forward ports over SSH")
-		}
-		isWorkspace := i == len(spec.InitContainers)
-		if isWorkspace && c.SecurityContext != nil && c.SecurityContext.RunAsUser != nil && *c.SecurityContext.RunAsUser != 0 {
-			return errors.New("a box cannot have a runAsUser; policy sets the user that shells run as")
-		}
-		for name, quantity := range devicesOf(c) {
-			if !isWorkspace || name != gpuType.Spec.Resource || quantity.Value() != int64(terms.Count/terms.Members) {
-				return fmt.Errorf("container %s asks for %s; a box's GPUs come from the annotations %s and %s", c.Name, name, keys.Type, keys.GPUs)
-			}
-		}
+// checkEmptyDir allows those that count against the box's own scratch space or memory.
+func checkEmptyDir(volume corev1.Volume) error {
+	switch dir := volume.EmptyDir; {
+	case dir == nil:
+	case dir.Medium != corev1.StorageMediumDefault && dir.Medium != corev1.StorageMediumMemory:
+		return fmt.Errorf("the medium of volume %s must be Memory, or left out", volume.Name)
+	case dir.SizeLimit != nil && exceeds(*dir.SizeLimit, v1alpha1.LargestDisk):
+		return fmt.Errorf("the sizeLimit of volume %s is out of range", volume.Name)
 	}
 	return nil
-}
-
-// checkKeys refuses our labels and annotations that are not the user's to set.
-// Those that build sets are let through, and overwritten.
-func checkKeys(pod *corev1.Pod) error {
-	for key, value := range pod.Labels {
-		if isOurKey(key) && key != keys.Reservation && key != keys.ID && key != keys.DiskID && !strings.HasPrefix(key, keys.UserPrefix) && (key != keys.Rank || value != "0") {
-			return fmt.Errorf("the label %s is set by the cluster", key)
-		}
-	}
-	for key := range pod.Annotations {
-		if !isOurKey(key) || isOwnerKey(key) || key == keys.TermsKey || slices.Contains(requestKeys, key) {
-			continue
-		}
-		if near := human.Near(strings.TrimPrefix(key, keys.Prefix), trimmed(requestKeys)); len(near) > 0 {
-			return fmt.Errorf("the annotation %s is not part of a request; did you mean %s%s?", key, keys.Prefix, near[0])
-		}
-		return fmt.Errorf("the annotation %s is not part of a request", key)
-	}
-	return nil
-}
-
-func trimmed(annotations []string) []string {
-	names := make([]string, len(annotations))
-	for i, key := range annotations {
-		names[i] = strings.TrimPrefix(key, keys.Prefix)
-	}
-	return names
-}
-
-func projectsToken(v corev1.Volume) bool {
-	return v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(s corev1.VolumeProjection) bool {
-		return s.ServiceAccountToken != nil || s.PodCertificate != nil
-	})
 }

@@ -2,15 +2,12 @@ package admit
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
-	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -20,61 +17,92 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
 
-// handleDisk checks what a user does to a Disk. It is not called for admins.
-func (h *Handler) handleDisk(ctx context.Context, request admission.Request) admission.Response {
-	var disk, before v1alpha1.Disk
-	err := json.Unmarshal(request.Object.Raw, &disk)
-	if request.Operation == admissionv1.Update {
-		err = errors.Join(err, json.Unmarshal(request.OldObject.Raw, &before))
+// admitDisk checks what a user does to a Disk. It is not called for admins.
+func (h *Handler) admitDisk(ctx context.Context, request admission.Request) (changes, error) {
+	disk, before, err := decode[v1alpha1.Disk](request)
+	if err != nil {
+		return changes{}, err
 	}
-	facts, gatherErr := h.gather(ctx, request)
-	if err == nil && gatherErr == nil {
-		gatherErr = h.refreshDisks(ctx, facts)
+	facts, err := h.gather(ctx, request)
+	if err != nil {
+		return changes{}, err
 	}
-	if err := errors.Join(err, gatherErr); err != nil {
-		return admission.Errored(http.StatusInternalServerError, err)
+	if err := checkDisk(disk, before, facts); err != nil {
+		return changes{}, err
 	}
-	if err := checkDisk(&disk, &before, facts); err != nil {
-		return admission.Denied(err.Error())
+	grows := before.Name == "" || before.Spec.Deleted || !equality.Semantic.DeepEqual(disk.Spec.Size, before.Spec.Size)
+	if disk.Spec.Deleted || !grows && disk.Spec.Name == before.Spec.Name {
+		return changes{}, nil
 	}
-	return admission.Allowed("")
+	return changes{}, h.inTurn(ctx, request, facts, disk, func() error {
+		if err := checkBesideOthers(disk, before, facts); err != nil || !grows {
+			return err
+		}
+		return checkDiskQuota(facts, disk)
+	})
 }
+
+// Limits on what a user writes to a Disk.
+const (
+	maxDiskID              = 50
+	maxDiskAnnotationBytes = 16 << 10
+)
 
 // checkDisk checks a new disk, when before is empty, or a change to one.
 func checkDisk(disk, before *v1alpha1.Disk, facts *Facts) error {
 	spec, isNew := disk.Spec, before.Name == ""
-	others := slices.DeleteFunc(facts.ownDisks(), func(other v1alpha1.Disk) bool { return other.Name == disk.Name })
-	_, nameIsFree := reservation.FindDisk(others, spec.Name)
+	resized := !equality.Semantic.DeepEqual(spec.Size, before.Spec.Size)
+	annotationBytes := 0
+	for key, value := range disk.Annotations {
+		annotationBytes += len(key) + len(value)
+	}
 	switch {
 	case spec.Owner != facts.Owner || !isNew && before.Spec.Owner != facts.Owner:
 		return errors.New("only its owner can use or change a disk, and only an admin can hand one over")
 	case isNew && !strings.HasPrefix(disk.Name, keys.PrivateName(facts.Owner, "")):
 		return fmt.Errorf("the id of a disk of yours must begin with %s", keys.PrivateName(facts.Owner, ""))
-	case len(disk.Name) > 50 || !maps.Equal(disk.Labels, reservation.UserLabels(facts.Owner, nil)) ||
-		len(disk.OwnerReferences) > 0 || !equality.Semantic.DeepEqual(disk.Finalizers, before.Finalizers):
+	case len(disk.Name) > maxDiskID || !maps.Equal(disk.Labels, reservation.UserLabels(facts.Owner, nil)) ||
+		len(disk.OwnerReferences) > 0 || !slices.Equal(disk.Finalizers, before.Finalizers):
 		return errors.New("a disk's id and labels are not for setting by hand; use `kubectl gpu disk`")
+	case annotationBytes > maxDiskAnnotationBytes:
+		return fmt.Errorf("a disk's annotations can be at most %s", human.Size(maxDiskAnnotationBytes))
 	case spec.Name == reservation.NoDisk:
 		return errors.New("a disk cannot be named none, which means no disk")
-	case !spec.Deleted && nameIsFree == nil:
-		return fmt.Errorf("you already have a disk named %s", spec.Name)
-	case !isNew && spec.Size != nil && !equality.Semantic.DeepEqual(spec.Size, before.Spec.Size) && spec.Size.Cmp(before.Status.Size) < 0:
-		return fmt.Errorf("a disk can only grow, and %s is %s", before.Spec.Name, human.Size(before.Status.Size.Value()))
-	case spec.Size != nil && spec.Size.Value() < 1<<30:
-		return errors.New("the smallest disk is 1Gi")
+	case spec.Deleted && (isNew || resized):
+		return errors.New("a deleted disk cannot be made or resized; undelete it first")
+	case resized && spec.Size != nil && exceeds(*spec.Size, v1alpha1.LargestDisk):
+		return fmt.Errorf("the largest disk is %s", human.Size(v1alpha1.LargestDisk.Value()))
+	case resized && spec.Size != nil && spec.Size.Cmp(v1alpha1.SmallestDisk) < 0:
+		return fmt.Errorf("the smallest disk is %s", human.Size(v1alpha1.SmallestDisk.Value()))
+	case resized && !isNew && (spec.Size == nil || spec.Size.Cmp(before.Status.Size) < 0):
+		return fmt.Errorf("a disk can only grow, and %s is %s", before.Spec.Name, human.Size(facts.sizeOf(before)))
+	case !isNew:
+		return nil
+	case spec.Source != nil && (spec.Source.Claim != "" || spec.Source.Snapshot != ""):
+		return errors.New("only an admin can import a claim or a snapshot")
 	}
-	if source := spec.Source; isNew && source != nil {
-		if source.Claim != "" || source.Snapshot != "" {
-			return errors.New("only an admin can import a claim or a snapshot")
-		}
-		if !slices.ContainsFunc(others, func(other v1alpha1.Disk) bool { return other.Name == source.Disk }) {
-			return errors.New("you can clone only a disk of your own")
-		}
-	}
-	if _, err := reservation.StorageClass(facts.Policy.Disks, facts.StorageClasses); isNew && err != nil {
+	if _, err := reservation.StorageClass(facts.Policy.Disks, facts.StorageClasses); err != nil {
 		return fmt.Errorf("a disk cannot be made: %w", err)
 	}
-	if !spec.Deleted && (isNew || before.Spec.Deleted || !equality.Semantic.DeepEqual(spec.Size, before.Spec.Size)) {
-		return checkDiskQuota(facts, disk)
+	return nil
+}
+
+// checkBesideOthers checks what depends on the owner's other disks.
+func checkBesideOthers(disk, before *v1alpha1.Disk, facts *Facts) error {
+	isNew := before.Name == ""
+	others := slices.DeleteFunc(facts.ownDisks(), func(other v1alpha1.Disk) bool { return !isNew && other.Name == disk.Name })
+	if _, missing := reservation.FindDisk(others, disk.Spec.Name); missing == nil {
+		return fmt.Errorf("you already have a disk named %s", disk.Spec.Name)
+	}
+	if !isNew {
+		return nil
+	}
+	// A disk that was handed over keeps its maker's id, and its claim outlasts its Disk.
+	if facts.HasClaim(disk.Name) {
+		return fmt.Errorf("the id %s is taken; try again", disk.Name)
+	}
+	if source := disk.Spec.Source; source != nil && !slices.ContainsFunc(others, func(other v1alpha1.Disk) bool { return other.Name == source.Disk }) {
+		return errors.New("you can clone only a disk of your own")
 	}
 	return nil
 }

@@ -1,7 +1,6 @@
 package admit
 
 import (
-	"cmp"
 	"strconv"
 	"strings"
 
@@ -14,24 +13,23 @@ import (
 const masterPort = "29500"
 
 // setGang gives a gang its names, its key and the variables that launchers
-// read. The controller copies this pod for the other ranks, so whatever differs
-// by rank is read from the rank label.
+// read. Every rank has this spec, so whatever differs by rank
+// is read from the rank label.
 func (b *box) setGang(sidecar *corev1.Container) {
 	if b.terms.Members == 1 {
 		return
 	}
-	spec, workspace, id := &b.pod.Spec, b.workspace(), b.pod.Labels[keys.ID]
-	spec.Hostname, spec.Subdomain = keys.Hostname(b.name(), 0), id
+	workspace := b.workspace()
+	b.spec.Subdomain = b.id
 	// Launchers such as mpirun cut a host name at its first dot.
-	spec.DNSConfig = cmp.Or(spec.DNSConfig, &corev1.PodDNSConfig{})
-	spec.DNSConfig.Searches = upsert(spec.DNSConfig.Searches, id+"."+b.Namespace.Name+".svc."+b.Policy.ClusterDomain, func(s string) string { return s })
+	b.spec.DNSConfig = &corev1.PodDNSConfig{Searches: []string{b.id + "." + b.Namespace.Name + ".svc." + b.Policy.ClusterDomain}}
 
 	b.mount(corev1.VolumeMount{Name: "gang", MountPath: keys.GangDir, ReadOnly: true},
-		corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: reservation.GangSecret(b.Owner, id)}}, sidecar, workspace)
+		corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: reservation.GangSecret(b.Owner, b.id)}}, sidecar, workspace)
 
 	hosts := make([]string, b.terms.Members)
 	for rank := range hosts {
-		hosts[rank] = keys.Hostname(b.name(), rank)
+		hosts[rank] = keys.Hostname(b.name, rank)
 	}
 	size := strconv.Itoa(b.terms.Members)
 	for _, prefix := range []string{"", "PET_"} {

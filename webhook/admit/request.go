@@ -1,168 +1,150 @@
 package admit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"strconv"
+	"maps"
+	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
 
-	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
 	"github.com/kubectl-gpu/kubectl-gpu/api/human"
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
 
-// readRequest checks the request annotations against the type and the policy.
-func readRequest(pod *corev1.Pod, facts *Facts) (*v1alpha1.GPUType, keys.Terms, error) {
-	request, policy := pod.Annotations, facts.Policy
-	if err := reservation.CheckName(pod.Labels[keys.Reservation]); err != nil {
-		return nil, keys.Terms{}, err
-	}
-	if strings.TrimSpace(request[keys.Type]) == "" {
-		return nil, keys.Terms{}, fmt.Errorf("the annotation %s must name a type; `kubectl gpu availability` lists them", keys.Type)
-	}
-	gpuType, err := hardware.FindType(facts.Types, request[keys.Type])
+// request is what a user has asked for, once it has been checked. A box is built
+// from this and the Facts, and from nothing else.
+type request struct {
+	// name is the reservation's, and podName that of its rank 0.
+	name, podName string
+	// annotations are the request's own, and the user's notes.
+	annotations map[string]string
+	gpuType     *v1alpha1.GPUTypeSpec
+	terms       keys.Terms
+
+	workspace    corev1.Container
+	helpers      []corev1.Container
+	volumes      []corev1.Volume
+	pullSecrets  []corev1.LocalObjectReference
+	nodeSelector map[string]string
+	affinity     *corev1.Affinity
+}
+
+// Limits on a pod written by hand.
+const (
+	maxHelpers = 8
+	maxVolumes = 32
+	// maxPlacementBytes is for a node selector and affinity, which the scheduler matches against every node.
+	maxPlacementBytes = 32 << 10
+)
+
+// requestKeys are the annotations that make up a request.
+var requestKeys = []string{
+	keys.Type, keys.GPUs, keys.CPUs, keys.Duration, keys.At, keys.Until, keys.Disk, keys.IfDiskBusy, keys.Repo, keys.Ref,
+	keys.Jupyter, keys.Profiling, keys.Spot, keys.SSHKeys, keys.Guests,
+}
+
+// readRequest reads a request from the fields that are allowed, and refuses any other by name.
+func readRequest(submitted *corev1.Pod, facts *Facts) (*request, error) {
+	gpuType, terms, err := readTerms(submitted, facts)
 	if err != nil {
-		return nil, keys.Terms{}, err
+		return nil, err
 	}
-	terms := keys.Terms{
-		Type: gpuType.Name, CPUOnly: gpuType.Spec.Class == v1alpha1.ClassCPU, UID: policy.ShellUID,
-		Startup: keys.SecondsOf(policy.Startup.D()), Grace: keys.SecondsOf(policy.Grace.D()), Teardown: keys.SecondsOf(policy.Teardown.D()),
+	pod := withoutDefaults(submitted, &gpuType.Spec, facts)
+	if err := checkFields(pod); err != nil {
+		return nil, err
 	}
-	for _, warning := range policy.Warnings {
-		terms.Warnings = append(terms.Warnings, keys.SecondsOf(warning.D()))
+	if err := checkMetadata(pod, facts.Owner); err != nil {
+		return nil, err
 	}
-	for _, read := range []func() error{
-		func() error { return readCount(request, gpuType, &terms) },
-		func() error { return readTimes(request, gpuType.Spec.Class, facts, &terms) },
-		func() error { return readOptions(request, facts, &terms) },
-		func() error { return readDisk(request, facts, &terms) },
-		func() error { return readQuotas(facts, &terms) },
-		func() error { return readRepo(request, &terms) },
-	} {
-		if err := read(); err != nil {
-			return nil, keys.Terms{}, err
+	if err := checkSizes(&pod.Spec); err != nil {
+		return nil, err
+	}
+	r := &request{
+		name: pod.Labels[keys.Reservation], podName: pod.Name, annotations: pod.Annotations, gpuType: &gpuType.Spec, terms: terms,
+		workspace: corev1.Container{Name: keys.WorkspaceContainer}, helpers: pod.Spec.InitContainers, volumes: pod.Spec.Volumes,
+		pullSecrets: pod.Spec.ImagePullSecrets, nodeSelector: pod.Spec.NodeSelector, affinity: pod.Spec.Affinity,
+	}
+	if len(pod.Spec.Containers) > 0 {
+		r.workspace = pod.Spec.Containers[0]
+	}
+	if r.podName == "" {
+		// The API server's own choice would come too late to be checked.
+		r.podName = cmp.Or(pod.GenerateName, r.name+"-") + rand.String(5)
+	}
+	if reservation.IsKeptPodName(r.podName) {
+		return nil, fmt.Errorf("the name %s is of a form that is kept for the cluster's own pods; choose another", r.podName)
+	}
+	if err := checkReferences(pod, facts); err != nil {
+		return nil, err
+	}
+	for _, container := range append([]corev1.Container{r.workspace}, r.helpers...) {
+		if err := checkContainer(container, r.volumes, facts); err != nil {
+			return nil, fmt.Errorf("container %s: %w", container.Name, err)
 		}
 	}
-	return gpuType, terms, nil
+	return r, nil
 }
 
-func readCount(request map[string]string, t *v1alpha1.GPUType, terms *keys.Terms) error {
-	key, flag, otherKey, otherFlag := keys.GPUs, "--gpus", keys.CPUs, "--cpus"
-	if terms.CPUOnly {
-		key, flag, otherKey, otherFlag = otherKey, otherFlag, key, flag
-	}
-	noun := t.Spec.Class.Noun()
-	if _, given := request[otherKey]; given {
-		return fmt.Errorf("%s is counted in %ss, so use %s instead of %s", t.Name, noun, flag, otherFlag)
-	}
-	count, perNode := 1, t.Spec.PerNode
-	if text, given := request[key]; given {
-		var err error
-		if count, err = strconv.Atoi(strings.TrimSpace(text)); err != nil || count < 1 {
-			return fmt.Errorf("%q is not a number of %ss; give a whole number, 1 or more", text, noun)
+// checkMetadata allows our own keys and the user's notes. Other tools act on labels
+// and on prefixed annotations: they route traffic, attach devices and hand out cloud roles.
+func checkMetadata(pod *corev1.Pod, owner string) error {
+	for _, key := range slices.Sorted(maps.Keys(pod.Labels)) {
+		switch {
+		case key == keys.Reservation:
+		case keys.IsOurs(key):
+			return fmt.Errorf("the label %s is set by the cluster", key)
+		default:
+			return fmt.Errorf("a reservation cannot have the label %s in metadata.labels; keep a note in an annotation that has no prefix", key)
 		}
 	}
-	// Until the scheduler has described a type, only its shape can be checked.
-	most := keys.MaxMembers * perNode
-	if !t.Status.UpdatedAt.IsZero() {
-		most = t.Status.MaxSize
-	}
-	switch {
-	case most == 0:
-		return fmt.Errorf("the cluster has no %s nodes; `kubectl gpu availability` shows what it has", t.Name)
-	case count > perNode && t.Spec.Class == v1alpha1.ClassSlice:
-		return fmt.Errorf("slices cannot span nodes, and a node has at most %d of %s; use %s %[1]d, or whole GPUs", min(most, perNode), t.Name, flag)
-	case count > perNode && terms.CPUOnly, count > most && most <= perNode:
-		return fmt.Errorf("the largest %s box has %s; use %s %d", t.Name, human.Count(min(most, perNode), noun), flag, min(most, perNode))
-	case count > most:
-		return fmt.Errorf("a gang stays in one zone, and the most %s GPUs in one zone is %d; use %s %[2]d", t.Name, most, flag)
-	case count > perNode && count%perNode != 0:
-		below := count / perNode * perNode
-		return fmt.Errorf("more than %d %s GPUs means whole nodes, so %d is not possible; use %s %d or %[4]s %[6]d", perNode, t.Name, count, flag, below, below+perNode)
-	case t.Status.Queued >= v1alpha1.MaxQueued:
-		return fmt.Errorf("%d reservations already wait for %s, which is the limit", t.Status.Queued, t.Name)
-	}
-	terms.Count, terms.Members = count, max(count/perNode, 1)
-	return nil
-}
-
-// clockSkew is how far in the past a start may be and still mean now.
-const clockSkew = time.Minute
-
-func readTimes(request map[string]string, class v1alpha1.Class, facts *Facts, terms *keys.Terms) error {
-	policy := facts.Policy.Under(facts.quota(), terms.Type, hardware.Family(terms.Type))
-	for key, into := range map[string]*time.Time{keys.At: &terms.At, keys.Until: &terms.Until} {
-		if text, given := request[key]; given {
-			if *into = keys.ParseTime(strings.TrimSpace(text)).UTC().Truncate(time.Second); into.Year() < 1970 || into.Year() > 9000 {
-				return fmt.Errorf("%s is %q; it must be an RFC 3339 time such as 2030-01-31T18:00:00Z", key, text)
-			}
+	size := 0
+	for _, key := range slices.Sorted(maps.Keys(pod.Annotations)) {
+		size += len(key) + len(pod.Annotations[key])
+		switch {
+		case slices.Contains(requestKeys, key), keys.IsNote(key), key == corev1.LastAppliedConfigAnnotation:
+		case key == keys.Owner && pod.Annotations[key] == owner:
+		case key == keys.Owner:
+			return fmt.Errorf("%s is set by the cluster, which takes you for %q", keys.Owner, owner)
+		case keys.IsOurs(key):
+			return unknownAnnotation(key)
+		default:
+			return fmt.Errorf("a reservation cannot have the annotation %s in metadata.annotations; a note of your own needs a key with no prefix", key)
 		}
 	}
-	start := facts.Now
-	if !terms.At.IsZero() {
-		switch ahead := terms.At.Sub(facts.Now); {
-		case ahead < -clockSkew:
-			return fmt.Errorf("the start is %s in the past; leave out --at to start now", human.Rough(-ahead))
-		case ahead > policy.BookingHorizon.D():
-			return fmt.Errorf("bookings open %s ahead, and that start is in %s", human.Duration(policy.BookingHorizon.D()), human.Rough(ahead))
-		case ahead > 0:
-			start = terms.At
-		}
-	}
-	duration := policy.DurationFor(class)
-	text, hasDuration := request[keys.Duration]
-	switch {
-	case hasDuration && !terms.Until.IsZero():
-		return errors.New("give a duration or an end time, not both")
-	case hasDuration:
-		var err error
-		if duration, err = human.ParseDuration(text, 0); err != nil {
-			return err
-		}
-	case !terms.Until.IsZero():
-		if duration = terms.Until.Sub(start).Round(time.Second); duration <= 0 {
-			return errors.New("the end time is not after the start")
-		}
-	}
-	first, total := policy.Limits(class)
-	if shortest := policy.MinDuration.D(); duration < shortest {
-		return fmt.Errorf("%s is too short; the shortest reservation is --duration %s", human.Duration(duration), human.Duration(shortest))
-	}
-	if duration > first {
-		err := fmt.Errorf("%s is too long; the longest reservation is --duration %s", human.Duration(duration), human.Duration(first))
-		if total > first {
-			err = fmt.Errorf("%w, which `kubectl gpu extend` can take to %s", err, human.Duration(total))
-		}
-		return err
-	}
-	if terms.HardLimit = keys.SecondsOf(total); terms.Until.IsZero() {
-		terms.Duration = keys.SecondsOf(duration)
+	if size > reservation.MaxAnnotationBytes {
+		return fmt.Errorf("a box's annotations, with its keys and guests, can be at most %s", human.Size(reservation.MaxAnnotationBytes))
 	}
 	return nil
 }
 
-const podSecurityLabel = "pod-security.kubernetes.io/enforce"
+func unknownAnnotation(key string) error {
+	var known []string
+	for _, requestKey := range requestKeys {
+		known = append(known, strings.TrimPrefix(requestKey, keys.Prefix))
+	}
+	if near := human.Near(strings.TrimPrefix(key, keys.Prefix), known); len(near) > 0 {
+		return fmt.Errorf("the annotation %s is not part of a request; did you mean %s%s?", key, keys.Prefix, near[0])
+	}
+	return fmt.Errorf("the annotation %s is not part of a request", key)
+}
 
-func readOptions(request map[string]string, facts *Facts, terms *keys.Terms) error {
-	for key, into := range map[string]*bool{keys.Jupyter: &terms.Jupyter, keys.Profiling: &terms.Profiling, keys.Spot: &terms.Spot} {
-		if text, given := request[key]; given {
-			var err error
-			if *into, err = strconv.ParseBool(strings.ToLower(strings.TrimSpace(text))); err != nil {
-				return fmt.Errorf("%s is %q; it must be true or false", key, text)
-			}
-		}
+func checkSizes(spec *corev1.PodSpec) error {
+	placement := corev1.PodSpec{NodeSelector: spec.NodeSelector, Affinity: spec.Affinity}
+	switch {
+	case len(spec.Containers) > 1:
+		return errors.New("a box cannot have more than one container in spec.containers; add helpers as init containers with restartPolicy: Always")
+	case len(spec.InitContainers) > maxHelpers:
+		return fmt.Errorf("a box can have at most %d helpers in spec.initContainers", maxHelpers)
+	case len(spec.Volumes) > maxVolumes:
+		return fmt.Errorf("a box can have at most %d of its own in spec.volumes", maxVolumes)
+	case placement.Size() > maxPlacementBytes:
+		return fmt.Errorf("a box's node selector and affinity can be at most %s", human.Size(maxPlacementBytes))
 	}
-	if terms.Profiling && facts.Namespace.Labels[podSecurityLabel] != "privileged" {
-		return fmt.Errorf("--profiling needs capabilities that namespace %s does not allow; ask an admin for a namespace labelled %s=privileged, and name it with -n",
-			facts.Namespace.Name, podSecurityLabel)
-	}
-	if _, err := reservation.ParseSSHKeys(request[keys.SSHKeys]); err != nil {
-		return fmt.Errorf("%s: %w", keys.SSHKeys, err)
-	}
-	return reservation.CheckGuests(keys.Lines(request[keys.Guests]))
+	return nil
 }
