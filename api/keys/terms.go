@@ -44,6 +44,8 @@ type Terms struct {
 	Ref  string `json:"ref,omitempty"`
 	// Quotas names those of the policy that the planner holds this to.
 	Quotas []string `json:"quotas,omitempty"`
+	// Scratch is the most bytes that each rank can keep on its node. It is zero in format version 1.
+	Scratch int64 `json:"scratch,omitempty"`
 	// UID is the user that shells run as.
 	UID       int  `json:"uid,omitempty"`
 	Jupyter   bool `json:"jupyter,omitempty"`

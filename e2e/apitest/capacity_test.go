@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	. "github.com/kubectl-gpu/kubectl-gpu/e2e/harness"
@@ -154,7 +155,12 @@ func TestConstraintsShapeThePlan(t *testing.T) {
 	Check(t, world.Admin.Delete(t.Context(), hog))
 	tm.Available(tm.gpu, func(a plugin.Availability) bool { return a.Unavailable == 8 })
 	tm.queue("-g 8")
-	tm.Kubectl("apply -f -").Input(tm.manifest("tolerant", map[string]string{"kubectl-gpu.dev/gpus": "8"}, `{"tolerations": [{"key": "repair", "operator": "Exists"}]}`)).Expect(0)
+	tm.Kubectl("apply -f -").Input(tm.manifest("tolerant", nil, `{"tolerations": [{"key": "repair", "operator": "Exists"}]}`)).Expect(1, "an admin can add them")
+	Update(t, world, &v1alpha1.GPUType{ObjectMeta: metav1.ObjectMeta{Name: tm.gpu}}, func(gpuType *v1alpha1.GPUType) {
+		gpuType.Spec.Tolerations = []corev1.Toleration{{Key: "repair", Operator: corev1.TolerationOpExists}}
+	})
+	tm.Sees("reserve --disk none --dry-run=server -t "+tm.gpu, "key: repair")
+	tm.take("tolerant -g 8 --no-wait")
 	tm.Becomes("tolerant", v1alpha1.Active, "")
 }
 

@@ -116,7 +116,7 @@ func TestPruningIsPerDiskAndSparesWhatIsNeeded(t *testing.T) {
 func TestAnAdminImportsAndHandsOverDisks(t *testing.T) {
 	t.Parallel()
 	tm := newTeam(t, 1)
-	admin, other := tm.As("admin"), &team{User: tm.As("user2"), gpu: tm.gpu}
+	admin, other := tm.As("admin"), tm.as("user2")
 	tm.use("default", "", "", "old home")
 	disk := tm.DiskIs("default", func(d Disk) bool { return len(d.Ready()) == 1 })
 	other.GPU("disk import stolen --claim "+disk.ID).Expect(1, "only an admin")

@@ -18,7 +18,7 @@ func TestDoctorGivesTheFixForEachFault(t *testing.T) {
 	tm.GPU("doctor").Expect(0, "takes you for user1", "a user's rights, and no more", "you can have a disk", "needs an admin's rights", "ssh-config --install", "protection: Taint")
 	admin.GPU("doctor").Expect(0, "you are an admin here", "4 GPU nodes", "StorageClass zonal", "snapshots are made in the class zonal")
 
-	admin.GPU("doctor --as nobody").Expect(1, "you cannot create pods", "--clusterrole kubectl-gpu-user --user nobody")
+	admin.GPU("doctor --as nobody").Expect(1, "not one of its users", "--clusterrole kubectl-gpu-user --user nobody")
 	admin.Kubectl("create rolebinding wide --clusterrole edit --user user1").Expect(0)
 	tm.Sees("doctor", "create pods/exec", "get secrets", "reaches other people's boxes")
 	tm.As("admin", "--namespace=default").GPU("doctor").Expect(1, "default does not take reservations", "kubectl-gpu.dev/enabled=true")
@@ -27,13 +27,17 @@ func TestDoctorGivesTheFixForEachFault(t *testing.T) {
 	Update(t, world, tm.nodes[1], func(n *corev1.Node) { n.Status.Allocatable["nvidia.com/gpu"] = resource.Quantity{} })
 	Update(t, world, tm.nodes[2], func(n *corev1.Node) { n.Labels["nvidia.com/gpu.product"] += "-MIG-INVALID" })
 	Update(t, world, tm.nodes[3], func(n *corev1.Node) { n.Labels["nvidia.com/gpu.replicas"] = "4" })
+	// With the webhook down, a policy is stored unchecked.
+	resume := stop(t, "webhook")
 	world.SetPolicy(t, func(p *v1alpha1.GPUPolicySpec) {
 		p.Disks.StorageClass, p.Disks.SnapshotClass, p.Grow, p.Images.Repository = "typo", "typo", map[string]int{"h10": 1}, "registry.example.com/boxes"
 	})
+	tm.GPU("doctor").Expect(1, "the webhook is not running, so nothing can be reserved", "component=webhook")
+	resume()
 	admin.GPU("doctor").Expect(1, "-0: no label names its GPUs", "-1: no GPU is offered", "mig.strategy to mixed", "-3: its GPUs are time-sliced",
 		"StorageClass typo does not exist", "no VolumeSnapshotClass", `"h10", which is not a type`, "no builder")
 
-	for name, effect := range map[string]string{"scheduler": "nothing can start", "controller": "nobody can get into", "webhook": "nothing can be reserved"} {
+	for name, effect := range map[string]string{"scheduler": "nothing can start", "controller": "nobody can get into"} {
 		resume := stop(t, name)
 		tm.GPU("doctor").Expect(1, "the "+name+" is not running, so "+effect, "component="+name)
 		resume()

@@ -27,7 +27,7 @@ import (
 
 var (
 	faultCount = flag.Int("reservations", 40, "how many reservations the fault run makes")
-	faultSeed  = flag.Uint64("seed", 1, "the fault run's seed")
+	faultSeed  = flag.Uint64("seed", 1, "the seed of every random run")
 )
 
 // watchUse fails the test if a node ever has more GPUs in use than it has. A
@@ -121,9 +121,7 @@ func TestFaults(t *testing.T) {
 	tm := newTeam(t, 12*width)
 	world.SetPolicy(t, func(p *v1alpha1.GPUPolicySpec) { p.BookedPerUser, p.PromiseSlack = new(200), "5s" })
 	tm.watchUse(t.Context())
-	user, err := world.Client(t.Context(), "user1")
-	Check(t, err)
-	user.Namespace = tm.Namespace
+	user := tm.client("user1")
 
 	var interrupted sync.Map
 	requesting, done := context.WithCancel(t.Context())

@@ -130,7 +130,7 @@ func TestATypeGrowsFromZeroOnlyForRequestsThatLackRoom(t *testing.T) {
 	}
 	tm.GPU("reserve first -t h200 -g 8 --no-wait --disk none").Expect(0, "first is queued: it waits for the autoscaler")
 	tm.queue("over-quota -g 8")
-	other := &team{User: tm.As("user2"), gpu: tm.gpu}
+	other := tm.as("user2")
 	other.queue("cheap -g 8 --spot --disk default")
 	other.queue("same-disk --disk default --if-disk-busy wait")
 	buys("on-demand", "cheap", "first")

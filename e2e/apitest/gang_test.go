@@ -1,10 +1,8 @@
 package apitest
 
 import (
-	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,23 +52,11 @@ func TestAGangOutlivesAMember(t *testing.T) {
 
 // refuseBindings has the API server refuse to bind rank 1 of a gang, until allow is called.
 func (tm *team) refuseBindings(name string) (allow func()) {
-	policy := fmt.Sprintf(`
-{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: %s}, spec: {
-  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [pods/binding], operations: [CREATE]}]},
-  validations: [{expression: "request.namespace != '%[1]s' || !request.name.startsWith('%s-1-')", message: no bind today}]}}
----
-{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: %[1]s}, spec: {policyName: %[1]s, validationActions: [Deny]}}`,
-		tm.Namespace, name)
-	Check(tm.T, world.Apply(tm.T.Context(), policy))
-	Eventually(tm.T, func() error {
+	const bindings = `{apiGroups: [""], apiVersions: [v1], resources: [pods/binding], operations: [CREATE]}`
+	return tm.refuse(bindings, "request.name.startsWith('"+name+"-1-')", func() *Command {
 		binding := fmt.Sprintf(`{"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "%s-1-x"}, "target": {"name": "none"}}`, name)
-		_, err := world.Kubectl(tm.T.Context(), binding, "create", "-f", "-", "--raw", "/api/v1/namespaces/"+tm.Namespace+"/pods/"+name+"-1-x/binding")
-		return Want(strings.Contains(fmt.Sprint(err), "no bind today"), "the policy is not in force: %v", err)
+		return tm.As("admin").Kubectl("create -f - --raw /api/v1/namespaces/" + tm.Namespace + "/pods/" + name + "-1-x/binding").Input(binding)
 	})
-	return func() {
-		_, err := world.Kubectl(context.Background(), policy, "delete", "-f", "-")
-		Check(tm.T, err)
-	}
 }
 
 func TestAHalfBoundGangIsFailedAndReleased(t *testing.T) {

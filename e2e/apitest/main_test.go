@@ -77,6 +77,38 @@ func mixedFrom(first int) func(int, *sandbox.Node) {
 	}
 }
 
+// as returns the team as another context's user.
+func (tm *team) as(context string, flags ...string) *team {
+	return &team{User: tm.As(context, flags...), gpu: tm.gpu, nodes: tm.nodes}
+}
+
+// login returns the team as someone with any login, who has the user role and more groups.
+func (tm *team) login(name string, groups ...string) *team {
+	flags := []string{"--as=" + name, "--as-group=" + sandbox.UserGroup}
+	for _, group := range groups {
+		flags = append(flags, "--as-group="+group)
+	}
+	return tm.as("admin", flags...)
+}
+
+// boss returns someone who has only the admin role, in the team's namespace.
+func (tm *team) boss() *team {
+	tm.T.Helper()
+	tm.As("admin").Kubectl("create rolebinding admins --clusterrole=kubectl-gpu-admin --user=boss").Expect(0)
+	boss := tm.as("admin", "--as=boss")
+	boss.Sees("availability", tm.gpu)
+	return boss
+}
+
+// client returns a context's user as a Go program, in the team's namespace.
+func (tm *team) client(context string) *plugin.Client {
+	tm.T.Helper()
+	user, err := world.Client(tm.T.Context(), context)
+	Check(tm.T, err)
+	user.Namespace = tm.Namespace
+	return user
+}
+
 // take reserves the team's GPUs and waits until they are up.
 func (tm *team) take(format string, args ...any) v1alpha1.Reservation {
 	tm.T.Helper()

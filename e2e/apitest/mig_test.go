@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"cmp"
+
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 

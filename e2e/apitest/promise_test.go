@@ -133,9 +133,7 @@ func TestPromisesSurviveARestart(t *testing.T) {
 func TestSixtyMixedRequestsAllFinish(t *testing.T) {
 	t.Parallel()
 	tm := newTeam(t, 2)
-	user, err := world.Client(t.Context(), "user1")
-	Check(t, err)
-	user.Namespace = tm.Namespace
+	user := tm.client("user1")
 	random := rand.New(rand.NewPCG(1, 2))
 	for i := range 60 {
 		_, err := user.Reserve(t.Context(), request(tm.gpu, fmt.Sprint("job", i), []int{1, 1, 2, 4, 8, 16}[random.IntN(6)], time.Duration(1+random.IntN(8))*time.Hour))

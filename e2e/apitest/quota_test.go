@@ -27,9 +27,7 @@ func TestParallelRequestsCannotPassAQuota(t *testing.T) {
 		p.Quotas = []v1alpha1.Quota{{Name: "small", Users: []string{"user1"}, GPUs: map[string]int32{tm.gpu: 4}}}
 	})
 	tm.Sees("reserve --dry-run=server -g 8 -t "+tm.gpu, "the quota small allows 4 GPUs")
-	user, err := world.Client(t.Context(), "user1")
-	Check(t, err)
-	user.Namespace = tm.Namespace
+	user := tm.client("user1")
 	var all sync.WaitGroup
 	for i := range 8 {
 		all.Go(func() {

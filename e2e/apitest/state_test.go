@@ -57,9 +57,7 @@ func TestRacesHaveOneOutcome(t *testing.T) {
 	events, err := world.Admin.Watch(t.Context(), &corev1.PodList{}, client.InNamespace(tm.Namespace))
 	Check(t, err)
 	defer events.Stop()
-	user, err := world.Client(t.Context(), "user1")
-	Check(t, err)
-	user.Namespace = tm.Namespace
+	user := tm.client("user1")
 
 	// Half are cancelled as they start, and half around the moment that they expire.
 	const count = 16

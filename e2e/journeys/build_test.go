@@ -45,7 +45,7 @@ func TestADockerfileIsBuiltByBuildKitAndRun(t *testing.T) {
 	world.SetPolicy(t, func(policy *v1alpha1.GPUPolicySpec) {
 		policy.Images.Repository = "http://" + sandbox.Registry + "/boxes"
 	})
-	if got := reserve("first").Expect(0, "RUN echo built", " built2\n", "Built "+sandbox.Registry+"/boxes@sha256:").Stdout; got != "built2\nshown\n" {
+	if got := reserve("first").Expect(0, "RUN echo built", " built2\n", "Built "+sandbox.Registry+"/boxes/built-for-").Stdout; got != "built2\nshown\n" {
 		t.Errorf("the box has %q", got)
 	}
 	// Neither an ignored file nor a new time is a change.
@@ -56,6 +56,16 @@ func TestADockerfileIsBuiltByBuildKitAndRun(t *testing.T) {
 	if reserve("third").Expect(0, "Built "); p.Show("third").Image == p.Show("first").Image {
 		t.Error("a changed file gave the same image")
 	}
+
+	// Another user can neither run it nor build on it.
+	other, built := p.As("user2"), p.Show("first").Image
+	other.GPU("reserve --like user1/first").Expect(1, "built for someone else")
+	for _, dockerfile := range []string{"FROM " + built, "FROM scratch\nCOPY --from=" + built + " /made /"} {
+		other.Write("app/Dockerfile", dockerfile+"\n")
+		other.GPU("reserve -t h100 --disk none --dockerfile app").Expect(1, "denied by policy")
+	}
+	p.GPU("reserve --like first -- cat /made").Prints("built2\n")
+
 	p.Write("app/Dockerfile", "FROM scratch\nCOPY missing /\n")
 	reserve("broken").Expect(1, "missing", "nothing was reserved")
 	p.GPU("show broken").Expect(1, "no reservation")

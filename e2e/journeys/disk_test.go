@@ -48,7 +48,7 @@ gpu status; trap 'echo last > words; exit 9' TERM; sleep 1000 & wait`).Expect(9,
 	})
 	writer := p.sh(`trap '' TERM HUP; echo writing; while :; do echo old >> race; usleep 20000; done`).Background()
 	writer.Await("writing")
-	p.Kubectl("delete pod --force " + p.Pods("forced")[0].Name).Expect(0)
+	p.As("admin").Kubectl("delete pod --force " + p.Pods("forced")[0].Name).Expect(0)
 	// On another node, where only the volume itself can keep the two apart.
 	other := map[string]string{"h100-0": "h100-1", "h100-1": "h100-0"}[p.Show("forced").Nodes[0]]
 	if last := p.session("-t h100 --node-selector kubernetes.io/hostname="+other, verify+" && echo new >> race && sleep 1 && tail -n 1 race"); !strings.HasSuffix(last, "\nnew\n") {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	. "github.com/kubectl-gpu/kubectl-gpu/e2e/harness"
+	"github.com/kubectl-gpu/kubectl-gpu/e2e/sandbox"
 )
 
 const saver = `trap 'sleep 1; echo saved; exit 3' TERM; echo working; sleep 1000 & wait`
@@ -72,4 +73,34 @@ func TestWarningsReachEveryTerminalAndNothingElse(t *testing.T) {
 	if output := logs.Result().Stdout; !regexp.MustCompile(`(?s)stopping.*saved`).MatchString(output) {
 		t.Errorf("the work was not saved:\n%s", output)
 	}
+}
+
+func TestAHelperThatIgnoresSIGTERMDelaysNoPromise(t *testing.T) {
+	u := world.Namespace(t)
+	other := u.As("user2")
+	u.Kubectl("create -f -").Input(`apiVersion: v1
+kind: Pod
+metadata:
+  name: box
+  labels: {kubectl-gpu.dev/reservation: box}
+  annotations: {kubectl-gpu.dev/gpu-type: h100, kubectl-gpu.dev/gpus: "16", kubectl-gpu.dev/disk: none, kubectl-gpu.dev/duration: 8s}
+spec:
+  volumes: [{name: both, emptyDir: {}}]
+  initContainers:
+    - name: helper
+      image: ` + sandbox.Workspace().Name + `
+      restartPolicy: Always
+      command: [sh, -c, "echo sees $NVIDIA_VISIBLE_DEVICES > /both/said; trap '' TERM; while :; do sleep 1; done"]
+      volumeMounts: [{name: both, mountPath: /both}]
+  containers: [{name: workspace, volumeMounts: [{name: both, mountPath: /both}]}]`).Expect(0)
+	u.Becomes("box", v1alpha1.Active, "")
+	u.GPU("connect box --rank 1 --", "until cat /both/said; do sleep 0.1; done").Prints("sees void\n")
+	u.Kubectl("delete pod box --grace-period=200").Expect(1, "cannot give it more")
+	u.Kubectl("delete pod box --force").Expect(1, "only an admin")
+	next := other.Reserve("next -t h100 -g 16")
+	if next.PromiseMissed() {
+		t.Errorf("it started at %v, and was promised %v", next.StartedAt, next.StartBy)
+	}
+	// The sandbox's kubelets have Kubernetes' default, which is no limit.
+	u.As("admin").GPU("doctor").Expect(0, "no limit on a pod's processes", "podPidsLimit")
 }

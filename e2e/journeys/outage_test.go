@@ -64,8 +64,23 @@ func TestTheStandbysTakeOverAndExportMetrics(t *testing.T) {
 	u.Reserve("live -t h100")
 	u.Kubectl("get events").Expect(0, "Expired")
 
+	admin.Kubectl("apply -f -").Input(`
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: scraper}}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: scraper}, roleRef: {kind: ClusterRole, name: kubectl-gpu-metrics},
+  subjects: [{kind: ServiceAccount, name: scraper, namespace: kubectl-gpu-system}]}`).Expect(0)
+	tokenOf := func(account string) string {
+		return strings.TrimSpace(admin.Kubectl("create token " + account).Expect(0).Stdout)
+	}
+	scraper, other := tokenOf("scraper"), tokenOf("default")
 	scrape := func(pod string) string {
-		return admin.Kubectl("get --raw /api/v1/namespaces/kubectl-gpu-system/pods/" + pod + ":8080/proxy/metrics").Expect(0).Stdout
+		address := regexp.MustCompile(`127.0.0.1:\d+`).FindString(admin.Kubectl("port-forward " + pod + " :8080").Background().Await("Forwarding"))
+		read := func(token string) *Command {
+			return admin.Command(world.Tool("kubectl"), "get", "--raw=/metrics", "--server=https://"+address, "--insecure-skip-tls-verify", "--token="+token)
+		}
+		read("nobody").Expect(1)
+		read(other).Expect(1, "Authorization denied")
+		return read(scraper).Expect(0).Stdout
 	}
 	// The first scrape is what starts a new type's counters.
 	exported := scrape(leader(admin, "controller")) + scrape(leader(admin, "controller"))

@@ -12,8 +12,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	. "github.com/kubectl-gpu/kubectl-gpu/e2e/harness"
+	"github.com/kubectl-gpu/kubectl-gpu/e2e/sandbox"
 )
 
 func sortedLines(text string) string { return strings.Join(slices.Sorted(strings.Lines(text)), "") }
@@ -48,7 +50,7 @@ func TestAGangRunsOneJob(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 	p.GPU("share train user2").Expect(0)
-	p.As("user2").GPU("connect train --rank 1 -- hostname -s").Prints("train-1\n")
+	p.As("user2").GPU("connect user1/train --rank 1 -- hostname -s").Prints("train-1\n")
 
 	p.As("admin").Kubectl("delete pod " + p.Pods("train")[1].Name).Expect(0)
 	p.Becomes("train", v1alpha1.Degraded, "rank 1")
@@ -77,6 +79,17 @@ func TestShareAndUnshare(t *testing.T) {
 	guest.Kubectl("exec -c workspace "+p.Pods("box")[0].Name+" -- true").Expect(1, "forbidden")
 	p.sh("touch done").Expect(0)
 	own.Expect(0)
+
+	// What its owner writes on the pod reaches a guest's terminal only as text.
+	p.GPU("share box user2").Expect(0)
+	guest.sh("true").Expect(0)
+	log := guest.GPU("logs -f box").Background()
+	p.Kubectl("annotate pod "+p.Pods("box")[0].Name, keys.EndReason+"=Cancelled: a\x1b]0;b\ac").Expect(0)
+	p.Gone("box")
+	if got := log.Result().Stdout + p.GPU("logs box").Expect(0, "stopping: Cancelled: a ]0;b c").Stdout; strings.ContainsAny(got, "\x1b\a") {
+		t.Errorf("the log is %q", got)
+	}
+	guest.GPU("logs user1/box").Expect(0, "No log was kept")
 }
 
 func TestKeysFromAFileOrGitHub(t *testing.T) {
@@ -137,10 +150,11 @@ echo "$PWD $* $JUPYTER_TOKEN" > index.html; exec httpd -f -p 127.0.0.1:8888`).Ex
 	}
 }
 
-func TestProfilingNeedsANamespaceThatAllowsIt(t *testing.T) {
-	t.Parallel()
+func TestProfilingNeedsAGrantAndANamespaceThatAllowsIt(t *testing.T) {
 	p := newBox(t)
-	p.GPU("reserve -t h100 --profiling").Expect(1, "does not allow")
+	p.GPU("reserve -t h100 --profiling").Expect(1, "profilingGroups")
+	world.SetPolicy(t, func(policy *v1alpha1.GPUPolicySpec) { policy.ProfilingGroups = []string{sandbox.UserGroup} })
+	p.Sees("reserve -t h100 --profiling --dry-run=server", "does not allow")
 	// Bit 19 is CAP_SYS_PTRACE.
 	const canTrace = `echo $((0x$(awk '/CapEff/ {print $2}' /proc/self/status) >> 19 & 1))`
 	p.sh(canTrace).Prints("0\n")

@@ -46,11 +46,11 @@ webhooks:
     matchConditions:
       - name: not-the-controller
         expression: request.userInfo.username != 'system:serviceaccount:kubectl-gpu-system:kubectl-gpu-controller'
-      # Users can only create Secrets. Those who manage them can also read, change or delete them.
+      # Users can only create Secrets. Those who manage them can also read or delete them.
       - name: a-user-or-one-of-our-names
         expression: >-
           [object.metadata.?name.orValue(''), object.metadata.?generateName.orValue('')].exists(n, n.startsWith('kubectl-gpu-')) ||
-          !['get', 'update', 'delete'].exists(verb, authorizer.group('').resource('secrets').namespace(request.namespace).check(verb).allowed())
+          !['get', 'delete'].exists(verb, authorizer.group('').resource('secrets').namespace(request.namespace).check(verb).allowed())
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

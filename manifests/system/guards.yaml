@@ -97,11 +97,8 @@ spec:
         variables.labels.filter(k, k.contains('kubectl-gpu.dev/') && (k in variables.labelsAfter || k in variables.labelsNotAnOwners))
     - name: asGuest
       expression: object != null && variables.isGuest && size(variables.notAGuests) == 0 && size(variables.labels) == 0
-    - name: asOwner
-      expression: variables.isOwner && size(variables.notAnOwners) == 0 && size(variables.labelsNotAnOwners) == 0
-    - name: refused
-      expression: >-
-        variables.isAdmin ? variables.notAnAdmins + variables.labelsNotAnAdmins : variables.notAnOwners + variables.labelsNotAnOwners
+    - {name: refusedAnOwner, expression: variables.notAnOwners + variables.labelsNotAnOwners}
+    - {name: refusedAnAdmin, expression: variables.notAnAdmins + variables.labelsNotAnAdmins}
 
     # A delete. The API server has put the grace that it will use in the options.
     - name: runs
@@ -114,11 +111,15 @@ spec:
         'only its owner' + (variables.owner == '' ? '' : ', ' + variables.owner + ',') + ' or an admin can change or end ' +
         variables.labelsBefore[?'kubectl-gpu.dev/reservation'].orValue(oldObject.metadata.name)
       reason: Forbidden
-    - expression: variables.asOwner || variables.asGuest || size(variables.refused) == 0
+    - expression: >-
+        !variables.isOwner || size(variables.refusedAnOwner) == 0 || variables.isAdmin && size(variables.refusedAnAdmin) == 0
+      messageExpression: variables.refusedAnOwner[0] + ' cannot be edited on a box; use kubectl gpu extend, share or cancel'
+      reason: Forbidden
+    - expression: variables.isOwner || variables.asGuest || size(variables.refusedAnAdmin) == 0
       messageExpression: >-
-        !variables.isOwner && variables.refused[0].matches('^(user\\.|guest-key\\.|kubectl-gpu.dev/(guests|ssh-keys)$)') ?
+        variables.refusedAnAdmin[0].matches('^(user\\.|guest-key\\.|kubectl-gpu.dev/(guests|ssh-keys)$)') ?
         'only its owner can add guests or keys to a box' :
-        variables.refused[0] + ' cannot be edited on a box; use kubectl gpu extend, share or cancel'
+        variables.refusedAnAdmin[0] + ' cannot be edited on a box; use kubectl gpu extend or cancel'
       reason: Forbidden
     # Another image would run with the owner's disk, so it takes someone who can open any shell here.
     - expression: >-

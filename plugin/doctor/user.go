@@ -56,7 +56,7 @@ var (
 	// Each of these goes round a guard.
 	tooWide = []string{
 		"create pods/eviction", "create pods/binding", "create bindings", "patch pods/status", "create pods/exec", "create pods/attach", "create pods/portforward",
-		"get pods/log", "patch pods/ephemeralcontainers", "get secrets", "list secrets", "update secrets", "delete secrets", "patch pods/resize", "create persistentvolumeclaims", "create deployments.apps", "create jobs.batch",
+		"get pods/log", "patch pods/ephemeralcontainers", "get secrets", "list secrets", "delete secrets", "patch pods/resize", "create persistentvolumeclaims", "create deployments.apps", "create jobs.batch",
 		"create rolebindings.rbac.authorization.k8s.io", "delete disks." + keys.Group,
 	}
 )

@@ -99,6 +99,9 @@ func persistence(info *podinfo.Info) string {
 		text = fmt.Sprintf("%s is your disk %s, and stays. Everything else, %s included, goes with the box.", keys.Home, info.Terms.Disk, keys.Scratch)
 		text += fullness(info.Terms.Disk, diskUse)
 	}
+	if scratch := info.Terms.Scratch; scratch > 0 {
+		text += fmt.Sprintf("\nWhat goes with the box is scratch space. With more than %.1f GiB of it, the box is ended.", float64(scratch)/(1<<30))
+	}
 	if _, err := os.Stat(keys.PersonalDir); err == nil {
 		text += "\n" + keys.PersonalDir + " stays too, and is in all of your boxes."
 	}

@@ -28,8 +28,8 @@ func withoutDefaults(pod *corev1.Pod, gpuType *v1alpha1.GPUTypeSpec, facts *Fact
 	spec := &pod.Spec
 	unset(&spec.DNSPolicy, corev1.DNSClusterFirst)
 	unset(&spec.SchedulerName, corev1.DefaultSchedulerName, keys.SchedulerName)
+	unset(&spec.DeprecatedServiceAccount, spec.ServiceAccountName)
 	unset(&spec.ServiceAccountName, defaultAccount)
-	unset(&spec.DeprecatedServiceAccount, defaultAccount)
 	unset(&spec.PriorityClassName, facts.DefaultPriority)
 	// Under any of these, a box ends when its command does.
 	unset(&spec.RestartPolicy, corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever)

@@ -81,7 +81,7 @@ func (b *box) setResources(sidecar *corev1.Container) error {
 		return err
 	}
 	workspace := b.workspace()
-	workspace.Resources = left.requirements()
+	workspace.Resources, b.terms.Scratch = left.requirements(), left.scratch
 	devices := corev1.ResourceList{}
 	maps.Copy(devices, b.gpuType.WholeNodeExtras(int(b.units())))
 	if !b.terms.CPUOnly {
