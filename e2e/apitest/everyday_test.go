@@ -48,8 +48,9 @@ func TestTheTimelineAndWatches(t *testing.T) {
 	tm := newTeam(t, 2)
 	list, free := tm.GPU("list --watch").Background(), tm.GPU("availability --watch "+tm.gpu).Background()
 	free.Await("16/16")
-	tm.take("whole -g 8 --hours 2")
-	tm.take("part -g 2 --hours 4")
+	// Each ends in the middle of a mark, so that the picture holds as time passes.
+	tm.take("whole -g 8 --duration 2h15m")
+	tm.take("part -g 2 --duration 4h15m")
 	tm.queue("next -g 16 --hours 1")
 	list.Await("whole", "Active", "next", "Queued")
 	free.Await("6/16")

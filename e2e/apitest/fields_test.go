@@ -24,14 +24,22 @@ import (
 
 // allowList is what the user guide says that a pod written by hand may set. It is
 // written apart from the webhook's own list, so that each checks the other.
-var allowList = regexp.MustCompile(`^(metadata\.(name|generateName|namespace|annotations)|spec\.(nodeSelector|imagePullSecrets(\.name)?|` +
-	`affinity(\.nodeAffinity(\.required\w+(\..*)?)?)?|` +
-	`volumes(\.(name|emptyDir.*|persistentVolumeClaim.*|projected(\.defaultMode|\.sources(\.(secret|configMap).*)?)?|secret.*|configMap.*))?|` +
-	`(containers|initContainers)(\.(name|image|imagePullPolicy|command|args|workingDir|envFrom.*|resources(\.(requests|limits))?|` +
-	`env(\.(name|value|valueFrom(\.(secretKeyRef|configMapKeyRef|fieldRef).*)?))?|` +
-	`ports(\.(name|containerPort|protocol))?|volumeMounts(\.(name|mountPath|subPath|readOnly))?))?|` +
-	`initContainers\.(restartPolicy|\w+Probe(\.(\w+Threshold|(initialDelay|timeout|period)Seconds|exec.*|httpGet(\.(path|port|scheme))?|tcpSocket(\.port)?))?|` +
-	`securityContext(\.(runAs\w+|readOnlyRootFilesystem|allowPrivilegeEscalation|capabilities(\.drop)?))?)))$`)
+var allowList = regexp.MustCompile("^(" + strings.Join([]string{
+	`metadata\.(name|generateName|namespace|annotations)`,
+	`spec\.(nodeSelector|imagePullSecrets(\.name)?)`,
+	`spec\.affinity(\.nodeAffinity(\.required\w+(\.nodeSelectorTerms(\.match(Expressions|Fields)(\.(key|operator|values))?)?)?)?)?`,
+	`spec\.volumes(\.(name|emptyDir(\.(medium|sizeLimit))?|persistentVolumeClaim(\.(claimName|readOnly))?|projected(\.(defaultMode|sources))?))?`,
+	`spec\.volumes(\.projected\.sources)?\.(secret|configMap)(\.(name|secretName|optional|defaultMode|items(\.(key|path|mode))?))?`,
+	anyContainer + `(\.(name|image|imagePullPolicy|command|args|workingDir|resources\.(requests|limits)))?`,
+	anyContainer + `\.env(\.(name|value|valueFrom(\.((secret|configMap)KeyRef(\.(name|key|optional))?|fieldRef(\.(apiVersion|fieldPath))?))?))?`,
+	anyContainer + `\.envFrom(\.(prefix|(secret|configMap)Ref(\.(name|optional))?))?`,
+	anyContainer + `\.(ports(\.(name|containerPort|protocol))?|volumeMounts(\.(name|mountPath|subPath|readOnly))?)`,
+	`spec\.initContainers\.restartPolicy`,
+	`spec\.initContainers\.\w+Probe(\.(\w+Threshold|(initialDelay|timeout|period)Seconds|exec(\.command)?|httpGet(\.(path|port|scheme))?|tcpSocket(\.port)?))?`,
+	`spec\.initContainers\.securityContext(\.(runAs(User|Group|NonRoot)|readOnlyRootFilesystem|allowPrivilegeEscalation|capabilities(\.drop)?))?`,
+}, "|") + ")$")
+
+const anyContainer = `spec\.(containers|initContainers)`
 
 // field is one way to set one field of a pod.
 type field struct {

@@ -186,7 +186,7 @@ func TestEveryGuardBesideWhatItAllows(t *testing.T) {
 		})
 	}
 	Check(t, all.Wait())
-	hidden := root.Kubectl("create --dry-run=server -f - -o jsonpath={.spec.*[*].env[-1:].value}").
+	hidden := root.Kubectl("create --dry-run=server -f - -o", "jsonpath={.spec.containers[0].env[0].value} {.spec.initContainers[0].env[1].value}").
 		Input(plain("initContainers: [{name: b, image: b, env: [{name: A, value: b}]}]").input)
 	hidden.Prints("void void")
 	guest.Kubectl("auth can-i get pods/" + pod + " --subresource=log").Expect(0)

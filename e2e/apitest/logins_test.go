@@ -30,7 +30,7 @@ func TestTwoLoginsAreNeverTakenForOnePerson(t *testing.T) {
 	ann.take("box --disk default")
 	pod := tm.Pods("box")[0].Name
 	for _, other := range []*team{bob, bare} {
-		for _, line := range []string{"reserve --disk none -t " + tm.gpu, "cancel box", "connect box -- true", "disk delete default --yes", "doctor"} {
+		for _, line := range []string{"reserve --disk none -t " + tm.gpu, "cancel box", "connect box -- true", "disk rename default mine", "doctor"} {
 			other.GPU(line).Expect(1, "another login has that name")
 		}
 		other.Kubectl("delete pod "+pod).Expect(1, "only its owner")
