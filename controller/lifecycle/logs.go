@@ -79,8 +79,8 @@ func (c *Controller) storeTail(ctx context.Context, live *reservation.Live, key 
 }
 
 // openLogs lets a user's logins read their Secret, and nobody else. Logins change,
-// so the latest reservation's are the ones let in. Whatever a Role or RoleBinding of
-// this name says already is replaced, never believed.
+// so the latest reservation's are the ones let in. A Role or RoleBinding that has
+// the name already is replaced, and not added to.
 func (c *Controller) openLogs(ctx context.Context, name metav1.ObjectMeta, subjects []rbacv1.Subject) error {
 	role := &rbacv1.Role{ObjectMeta: name, Rules: []rbacv1.PolicyRule{
 		{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get"}, ResourceNames: []string{name.Name}},

@@ -65,11 +65,34 @@ func newCluster(t *testing.T) *cluster {
 
 // push pushes a release, and returns a folder with its manifests as the nodes would name the registry.
 func (c *cluster) push(version, arches string) string {
-	run(c.t, c.Checkout, nil, "make", "push", "VERSION="+version, "REGISTRY="+c.outside, "ARCHES="+arches)
+	return c.pushFrom(c.Checkout, version, arches)
+}
+
+func (c *cluster) pushFrom(checkout, version, arches string) string {
+	run(c.t, checkout, nil, "make", "push", "VERSION="+version, "REGISTRY="+c.outside, "ARCHES="+arches)
 	dir := c.t.TempDir()
-	Check(c.t, os.CopyFS(dir, os.DirFS(filepath.Join(c.Checkout, "dist"))))
+	Check(c.t, os.CopyFS(dir, os.DirFS(filepath.Join(checkout, "dist"))))
 	run(c.t, dir, nil, "sed", "-i", "s|"+c.outside+"|"+inside+"|", "install.yaml")
 	return dir
+}
+
+// apply returns the function that installs a pushed release with kubectl.
+func (c *cluster) apply(dir string) func() {
+	return func() {
+		c.admin.Kubectl("apply --server-side -f", dir+"/install.yaml", "-f", dir+"/boxes.yaml").Expect(0)
+	}
+}
+
+// helm returns the function that runs Helm as the admin.
+func (c *cluster) helm(args ...string) func() {
+	return func() {
+		c.admin.Command(filepath.Join(c.Checkout, ".cache/helm/bin/helm"), append(args, "--kube-context=admin", "--namespace=kube-system")...).Expect(0)
+	}
+}
+
+// helmInstall returns the function that installs a pushed release with Helm, or upgrades to it.
+func (c *cluster) helmInstall(dir string) func() {
+	return c.helm("upgrade", "--install", "kubectl-gpu", dir+"/chart.tgz", "--set=registry="+inside, "--set=userGroups={"+sandbox.UserGroup+"}", "--set=extender=true")
 }
 
 func (c *cluster) configure() {
@@ -128,12 +151,7 @@ func TestKubectlApplyAndEachWayToGetThePlugin(t *testing.T) {
 		config, err := crane.Config(c.outside+"/scheduler:v0.1.0", crane.WithPlatform(&v1.Platform{OS: "linux", Architecture: arch}))
 		Check(t, cmp.Or(err, Want(bytes.Contains(config, []byte(arch)), "the %s image is %s", arch, config)))
 	}
-	apply := func(dir string) func() {
-		return func() {
-			c.admin.Kubectl("apply --server-side -f", dir+"/install.yaml", "-f", dir+"/boxes.yaml").Expect(0)
-		}
-	}
-	apply(older)()
+	c.apply(older)()
 	c.configure()
 
 	run(t, c.Checkout, nil, "make", "release", "VERSION=v0.1.0")
@@ -155,7 +173,7 @@ func TestKubectlApplyAndEachWayToGetThePlugin(t *testing.T) {
 	c.with(bin).GPU("version").Expect(0, version)
 	mainJob(c.with(bin))
 
-	c.survives(apply(newer), func() { c.admin.Kubectl("delete -f", newer+"/install.yaml").Expect(0) }, apply(newer))
+	c.survives(c.apply(newer), func() { c.admin.Kubectl("delete -f", newer+"/install.yaml").Expect(0) }, c.apply(newer))
 	c.with(krew+"/bin").GPU("list").Expect(0, "this plugin is v0.1.0 and the cluster has kubectl gpu v0.2.0")
 }
 
@@ -176,18 +194,10 @@ func publish(t *testing.T, checkout, version string) string {
 func TestHelm(t *testing.T) {
 	c := newCluster(t)
 	older, newer := c.push("v0.1.0", runtime.GOARCH), c.push("v0.2.0", runtime.GOARCH)
-	helm := func(args ...string) func() {
-		return func() {
-			c.admin.Command(filepath.Join(c.Checkout, ".cache/helm/bin/helm"), append(args, "--kube-context=admin", "--namespace=kube-system")...).Expect(0)
-		}
-	}
-	install := func(dir string) func() {
-		return helm("upgrade", "--install", "kubectl-gpu", dir+"/chart.tgz", "--set=registry="+inside, "--set=userGroups={"+sandbox.UserGroup+"}", "--set=extender=true")
-	}
-	helm("template", newer+"/chart.tgz", "--set=builder=true,userGroups={a}")()
-	install(older)()
+	c.helm("template", newer+"/chart.tgz", "--set=builder=true,userGroups={a}")()
+	c.helmInstall(older)()
 	c.user.Kubectl("auth can-i create pods").Expect(0)
 	c.configure()
 	mainJob(c.user)
-	c.survives(install(newer), helm("uninstall", "kubectl-gpu"), install(newer))
+	c.survives(c.helmInstall(newer), c.helm("uninstall", "kubectl-gpu"), c.helmInstall(newer))
 }
