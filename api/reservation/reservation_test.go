@@ -66,6 +66,10 @@ func evicted(after time.Duration) edit {
 	}
 }
 
+func overScratch(pod *corev1.Pod) {
+	pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, "Evicted", "it exceeds 1Gi. "
+}
+
 func endReason(value string) edit {
 	return func(pod *corev1.Pod) { pod.Annotations[keys.EndReason] = value }
 }
@@ -89,6 +93,7 @@ func TestState(t *testing.T) {
 		"command failed":             {one(exited(`{"cause":"CommandEnded","status":3}`, -time.Minute)), v1alpha1.Failed, "its command exited with status 3"},
 		"evicted":                    {one(running, evicted(-time.Minute)), v1alpha1.Failed, "evicted: drain"},
 		"evicted in its grace":       {one(running, evicted(time.Second)), v1alpha1.Expired, TimeIsUp},
+		"over its scratch limit":     {one(exited(`{"cause":"Stopped"}`, -time.Minute), overScratch), v1alpha1.Failed, "evicted: it exceeds 1Gi."},
 		"killed in its grace":        {one(exited("", time.Second)), v1alpha1.Expired, TimeIsUp},
 		"deleted, stops after time":  {one(exited("", time.Second), deleted(-time.Minute)), v1alpha1.Cancelled, "its pod was deleted"},
 		"cancelled, then time up":    {one(exited(`{"cause":"TimeUp"}`, 0), endReason("Cancelled: by ann")), v1alpha1.Cancelled, "by ann"},

@@ -119,13 +119,21 @@ func (l *Live) memberState(rank int, pod *corev1.Pod) (v1alpha1.State, string) {
 		return v1alpha1.Active, "node " + pod.Spec.NodeName + " is not responding"
 	}
 	if last := workspace.LastTerminationState.Terminated; last != nil {
-		why := fmt.Sprintf("it exited with status %d", last.ExitCode)
-		if last.Reason == "OOMKilled" {
-			why = "it ran out of memory"
-		}
-		return v1alpha1.Active, "the workspace restarted because " + cmp.Or(last.Message, why)
+		return v1alpha1.Active, "the workspace restarted because " + restartCause(last)
 	}
 	return v1alpha1.Active, ""
+}
+
+func restartCause(last *corev1.ContainerStateTerminated) string {
+	switch {
+	case lastWords(last).Cause == keys.Stopped:
+		return "its first process was sent SIGTERM"
+	case last.Message != "":
+		return last.Message
+	case last.Reason == "OOMKilled":
+		return "it ran out of memory"
+	}
+	return fmt.Sprintf("it exited with status %d", last.ExitCode)
 }
 
 // endState explains a pod that has stopped or is being deleted.
@@ -158,6 +166,9 @@ func (l *Live) endState(rank int, pod *corev1.Pod, workspace corev1.ContainerSta
 			return v1alpha1.Failed, "preempted: " + disruption.Message
 		}
 		return v1alpha1.Failed, "evicted: " + cmp.Or(disruption.Message, disruption.Reason)
+	case pod.Status.Reason == "Evicted":
+		// The kubelet sets no condition when a box passes its scratch limit.
+		return v1alpha1.Failed, "evicted: " + strings.TrimSpace(pod.Status.Message)
 	case pod.Status.Message != "":
 		return v1alpha1.Failed, pod.Status.Message
 	case pod.DeletionTimestamp == nil:
@@ -171,11 +182,17 @@ func (l *Live) endState(rank int, pod *corev1.Pod, workspace corev1.ContainerSta
 }
 
 // exitOf returns the runner's last words, if the pod has stopped and there are any.
-func exitOf(pod *corev1.Pod) (exit keys.Exit) {
-	if pod != nil && (Stopped(pod) || pod.DeletionTimestamp != nil) {
-		if terminated := Workspace(pod).State.Terminated; terminated != nil {
-			_ = json.Unmarshal([]byte(terminated.Message), &exit) // A killed runner leaves no message.
-		}
+func exitOf(pod *corev1.Pod) keys.Exit {
+	if pod == nil || !Stopped(pod) && pod.DeletionTimestamp == nil {
+		return keys.Exit{}
+	}
+	return lastWords(Workspace(pod).State.Terminated)
+}
+
+// lastWords returns what the runner said as one run of the workspace ended.
+func lastWords(ended *corev1.ContainerStateTerminated) (exit keys.Exit) {
+	if ended != nil {
+		_ = json.Unmarshal([]byte(ended.Message), &exit) // A killed runner leaves no message.
 	}
 	return exit
 }

@@ -142,6 +142,14 @@ func TestRunningOutOfMemoryEndsOneProcess(t *testing.T) {
 	p.onTerminal(p.GPU("connect")).shows("Out of memory", prompt)
 }
 
+func TestKillingTheFirstProcessRestartsTheWorkspace(t *testing.T) {
+	t.Parallel()
+	p := newBox(t)
+	p.sh("echo kept > /workspace/work; kill 1").Result()
+	p.Becomes("box", v1alpha1.Active, "restarted because its first process was sent SIGTERM")
+	p.Sees("connect box -- cat /workspace/work", "kept")
+}
+
 func TestABadImageIsNamedWhileWaiting(t *testing.T) {
 	t.Parallel()
 	u := world.Namespace(t)

@@ -21,6 +21,9 @@ import (
 
 const terminationLog = "/dev/termination-log"
 
+// signalled is what terminals are told when the runner gets SIGTERM.
+const signalled = "Kubernetes is stopping its pod."
+
 type runner struct {
 	info     atomic.Pointer[podinfo.Info]
 	account  account
@@ -67,6 +70,11 @@ func Run(argv []string) error {
 	broadcast(fmt.Sprintf("%s is ending: %s", info.Name, why), fmt.Sprintf("Programs get SIGTERM now, and %s to save their work.", grace))
 	stopEverything(grace)
 	r.children.drain()
+	if why == signalled {
+		// The kubelet forgets why it evicted a pod that then succeeds. And if the signal
+		// came from inside the box, a failure brings the workspace back.
+		return errors.New("stopped by SIGTERM")
+	}
 	// Status 0 keeps the kubelet from restarting the workspace, and frees the GPUs.
 	return nil
 }
@@ -103,7 +111,7 @@ func (r *runner) waitForEnd(changes <-chan *podinfo.Info, stop <-chan os.Signal)
 			}
 			return exit, fmt.Sprintf("its command exited with status %d.", exit.Status)
 		case <-stop:
-			return keys.Exit{Cause: keys.Stopped}, "Kubernetes is stopping its pod."
+			return keys.Exit{Cause: keys.Stopped}, signalled
 		case <-timer:
 		}
 	}
