@@ -89,6 +89,8 @@ const (
 	// Blueprint is on a gang's rank 0, and holds what every rank is made from.
 	Blueprint = Prefix + "blueprint"
 	StartBy   = Prefix + "start-by"
+	// PromiseLapsed is set once StartBy no longer puts a request ahead of others.
+	PromiseLapsed = Prefix + "promise-lapsed"
 	// PlannedAt is when a box left the queue. Its volume is made between then and StartedAt.
 	PlannedAt = Prefix + "planned-at"
 	StartedAt = Prefix + "started-at"

@@ -63,6 +63,9 @@ func SecondsOf(d time.Duration) Seconds { return Seconds((d + time.Second - 1) /
 // D returns s as a time.Duration.
 func (s Seconds) D() time.Duration { return time.Duration(s) * time.Second }
 
+// GraceMargin is added to a pod's grace, so that the runner can finish its own and say why it stopped.
+const GraceMargin Seconds = 2
+
 // ParseTerms reads the TermsKey annotation.
 func ParseTerms(value string) (Terms, error) {
 	var t Terms

@@ -36,6 +36,9 @@ func IsOfDisk(object metav1.Object, id string) bool {
 // ForeignClaim reads on from "the disk", when a claim that is not the disk's has its name.
 const ForeignClaim = "cannot be used: a claim that kubectl gpu did not make has its name, and an admin must remove that claim"
 
+// CannotResize begins a disk's warning when the storage has refused its size.
+const CannotResize = "it cannot be resized: "
+
 // FindDisk returns the one of a user's disks that has a name and is not deleted.
 func FindDisk(disks []v1alpha1.Disk, typed string) (*v1alpha1.Disk, error) {
 	name := strings.ToLower(strings.TrimSpace(typed))

@@ -104,7 +104,7 @@ func (l *Live) Member(rank int) (*corev1.Pod, error) {
 	pod.Labels[keys.Lead] = string(l.UID)
 	maps.Copy(pod.Labels, UserLabels(l.Owner, l.Guests))
 	for key, value := range lead.Annotations {
-		onlyOnLead := key == keys.Blueprint || key == keys.StartBy || key == keys.Extend
+		onlyOnLead := key == keys.Blueprint || key == keys.StartBy || key == keys.PromiseLapsed || key == keys.Extend
 		if !onlyOnLead && (keys.IsOurs(key) || keys.IsNote(key)) {
 			pod.Annotations[key] = value
 		}

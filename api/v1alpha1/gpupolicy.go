@@ -90,8 +90,8 @@ type GPUPolicySpec struct {
 	// BookingHorizon is how far ahead --at can book. The default is 720h.
 	BookingHorizon Duration `json:"bookingHorizon,omitempty"`
 	// MaxAhead is how much time one user's reservations of one kind of GPU can take
-	// up without a break, and how much can be promised to those that wait. It is
-	// never less than one reservation's longest run. The default is 56h.
+	// up without a break, and how much can be promised to those that wait. It
+	// cannot be set below maxTotalDuration. The default is 55h.
 	MaxAhead Duration `json:"maxAhead,omitempty"`
 	// Warnings are the times before the end at which terminals are warned. The
 	// default is 30m, 15m and 5m.
@@ -154,7 +154,7 @@ func (s GPUPolicySpec) WithDefaults() GPUPolicySpec {
 	s.MaxTotalDuration = cmp.Or(s.MaxTotalDuration, "48h")
 	s.MaxCPUDuration = cmp.Or(s.MaxCPUDuration, "168h")
 	s.BookingHorizon = cmp.Or(s.BookingHorizon, "720h")
-	s.MaxAhead = cmp.Or(s.MaxAhead, "56h")
+	s.MaxAhead = cmp.Or(s.MaxAhead, "55h")
 	s.Grace = cmp.Or(s.Grace, "2m")
 	s.Startup = cmp.Or(s.Startup, "10m")
 	s.Teardown = cmp.Or(s.Teardown, "30s")

@@ -21,7 +21,7 @@ type Quota struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	Name string `json:"name"`
-	// Users are those whom it names. With no users and no groups, it names everyone.
+	// Users are those whom it names, by login or short name. With no users and no groups, it names everyone.
 	// +optional
 	Users []string `json:"users,omitempty"`
 	// Groups are Kubernetes groups whose members it names.
@@ -30,7 +30,7 @@ type Quota struct {
 	// Together makes GPUs a limit on all of them at once, not on each.
 	// +optional
 	Together bool `json:"together,omitempty"`
-	// GPUs is the most that can be held at once, by type or "*". A slice counts as
+	// GPUs is the most that can be held at once, by type, or with "*" in all. A slice counts as
 	// its share of its GPU, so a slice's type cannot be a key. A request that would
 	// pass it waits.
 	// +optional
@@ -91,14 +91,19 @@ func plainKeys[V int32 | Duration](byType map[string]V) map[string]V {
 	return plain
 }
 
-// NamesEveryone reports whether the quota lists no users and no groups.
-func (q Quota) NamesEveryone() bool { return len(q.Users)+len(q.Groups) == 0 }
+// NamesEveryone reports whether the quota lists nobody, or the group that every login is in.
+func (q Quota) NamesEveryone() bool {
+	return len(q.Users)+len(q.Groups) == 0 || slices.Contains(q.Groups, "system:authenticated")
+}
 
 // QuotasOf returns a user's own quota, which is empty if none names them, and
 // all that limit their GPUs.
 func (s GPUPolicySpec) QuotasOf(user string, groups []string) (own Quota, all []Quota) {
+	isUser := func(listed string) bool {
+		return strings.Contains(listed, user) && (listed == user || s.UserNames.Short(listed) == user)
+	}
 	for _, q := range s.Quotas {
-		named := q.NamesEveryone() || slices.Contains(q.Users, user) || slices.ContainsFunc(q.Groups, func(g string) bool { return slices.Contains(groups, g) })
+		named := q.NamesEveryone() || slices.ContainsFunc(q.Users, isUser) || slices.ContainsFunc(q.Groups, func(g string) bool { return slices.Contains(groups, g) })
 		if !named || !q.Together && own.Name != "" {
 			continue
 		}

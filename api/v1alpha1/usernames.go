@@ -12,7 +12,7 @@ import (
 // the first login that uses it, and any other is refused.
 // +kubebuilder:validation:Optional
 type UserNames struct {
-	// Prefix is a regular expression, such as `oidc:`.
+	// Prefix is a regular expression, such as `oidc:`. The other fields need it.
 	// +kubebuilder:validation:MaxLength=500
 	// +kubebuilder:validation:XValidation:rule="''.find(self) == ''",message="it must be a regular expression"
 	Prefix string `json:"prefix,omitempty"`

@@ -225,7 +225,7 @@ func (p *pass) grow(ctx context.Context) error {
 	grown.Spec.Resources.Requests[corev1.ResourceStorage] = *size
 	err := p.Client.Patch(ctx, grown, client.MergeFrom(p.claim))
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
-		p.disk.Status.Warning = "it cannot be resized: " + err.Error()
+		p.disk.Status.Warning = reservation.CannotResize + err.Error()
 		return nil
 	}
 	return err

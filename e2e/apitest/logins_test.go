@@ -42,6 +42,31 @@ func TestTwoLoginsAreNeverTakenForOnePerson(t *testing.T) {
 	tm.login(account+"AWSReservedSSO_Research_0123/ann").GPU("doctor").Expect(1, "everyone who logs in through your role")
 }
 
+func TestALaterRuleGivesNobodyAnEarlierUsersName(t *testing.T) {
+	tm := newTeam(t, 1)
+	earlier, renamed := tm.login(tm.gpu), tm.login("oidc:new-"+tm.gpu)
+	earlier.take("box --disk default")
+	renamed.GPU("list").Expect(0)
+	tm.shorten(v1alpha1.UserNames{Prefix: "oidc:"}, "oidc:"+tm.gpu, "another login has that name")
+	earlier.take("again")
+	renamed.GPU("doctor").Expect(0, "shortens to new-"+tm.gpu)
+
+	// A guest, and a quota's user, can be named by their whole login.
+	earlier.GPU("share box oidc:new-" + tm.gpu).Expect(0)
+	if guests := earlier.Show("box").Guests; !slices.Equal(guests, []string{"oidc:new-" + tm.gpu}) {
+		t.Errorf("a box from before the rule has the guests %q", guests)
+	}
+	earlier.GPU("share again oidc:new-" + tm.gpu).Expect(0)
+	if guests := earlier.Show("again").Guests; !slices.Equal(guests, []string{"new-" + tm.gpu}) {
+		t.Errorf("the guests are %q", guests)
+	}
+	world.SetPolicy(t, func(p *v1alpha1.GPUPolicySpec) {
+		p.UserNames = v1alpha1.UserNames{Prefix: "oidc:"}
+		p.Quotas = []v1alpha1.Quota{{Name: "one", Users: []string{"oidc:new-" + tm.gpu}, GPUs: map[string]int32{"*": 1}}}
+	})
+	renamed.Sees("reserve --disk none --dry-run=server -g 2 -t "+tm.gpu, "the quota one allows 1 GPU")
+}
+
 func TestTheManualsRuleKeepsATeamApart(t *testing.T) {
 	tm := newTeam(t, 1)
 	page, err := os.ReadFile("../../docs/admin.md")
@@ -100,6 +125,8 @@ func TestABareNameIsYourOwnBox(t *testing.T) {
 	if owner := tm.Show("eval").Owner; owner != "user2" {
 		t.Errorf("once named, eval is the box of %s", owner)
 	}
+	tm.GPU("cp secret.env ev:").Expect(1, "name its owner too")
+	tm.GPU("cp secret.env :").Expect(1, "train was cancelled")
 	// That was for one box, and for as long as the name is not the user's own.
 	tm.take("eval")
 	tm.GPU("cancel eval").Prints("eval cancelled\n")

@@ -92,6 +92,21 @@ func TestShareAndUnshare(t *testing.T) {
 	guest.GPU("logs user1/box").Expect(0, "No log was kept")
 }
 
+func TestANewSessionOfOnePersonReadsTheirBoxsLog(t *testing.T) {
+	world.SetPolicy(t, func(p *v1alpha1.GPUPolicySpec) {
+		p.UserNames = v1alpha1.UserNames{Prefix: "role/", Suffix: "/[^/]*", Personal: "user3"}
+	})
+	admin := world.Namespace(t)
+	session := func(name string) *User {
+		return admin.As("admin", "--as=role/user3/"+name, "--as-group="+sandbox.UserGroup)
+	}
+	monday := session("monday")
+	monday.Sees("reserve -t h100 --disk none --dry-run=server", "owner: user3\n")
+	monday.Reserve("box -t h100")
+	monday.GPU("connect --", "echo said > /proc/1/fd/1").Expect(0)
+	session("tuesday").GPU("logs box").Expect(0, "said")
+}
+
 func TestKeysFromAFileOrGitHub(t *testing.T) {
 	t.Parallel()
 	p := withSSH(world.Namespace(t))
@@ -126,6 +141,14 @@ func TestKeysFromAFileOrGitHub(t *testing.T) {
 	p.GPU("share box --ssh-key github:ann").Expect(0)
 	accepts("hub", true)
 	p.GPU("unshare box --ssh-key github:ann").Expect(0)
+	accepts("hub", false)
+
+	// A guest adds a key of their own, which goes when they do.
+	guest := p.As("user2")
+	p.GPU("share box user2").Expect(0)
+	guest.GPU("share user1/box --ssh-key", guest.Write("hub.pub", p.Read("hub.pub"))).Expect(0)
+	accepts("hub", true)
+	p.GPU("unshare box user2").Expect(0)
 	accepts("hub", false)
 }
 

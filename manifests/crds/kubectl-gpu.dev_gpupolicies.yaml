@@ -247,8 +247,8 @@ spec:
               maxAhead:
                 description: |-
                   MaxAhead is how much time one user's reservations of one kind of GPU can take
-                  up without a break, and how much can be promised to those that wait. It is
-                  never less than one reservation's longest run. The default is 56h.
+                  up without a break, and how much can be promised to those that wait. It
+                  cannot be set below maxTotalDuration. The default is 55h.
                 minLength: 2
                 pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
                 type: string
@@ -412,7 +412,7 @@ spec:
                         format: int32
                         type: integer
                       description: |-
-                        GPUs is the most that can be held at once, by type or "*". A slice counts as
+                        GPUs is the most that can be held at once, by type, or with "*" in all. A slice counts as
                         its share of its GPU, so a slice's type cannot be a key. A request that would
                         pass it waits.
                       maxProperties: 100
@@ -464,8 +464,8 @@ spec:
                         not on each.
                       type: boolean
                     users:
-                      description: Users are those whom it names. With no users and
-                        no groups, it names everyone.
+                      description: Users are those whom it names, by login or short
+                        name. With no users and no groups, it names everyone.
                       items:
                         type: string
                       type: array
@@ -595,6 +595,7 @@ spec:
                       rule: '''''.find(self) == '''''
                   prefix:
                     description: Prefix is a regular expression, such as `oidc:`.
+                      The other fields need it.
                     maxLength: 500
                     type: string
                     x-kubernetes-validations:

@@ -124,7 +124,7 @@ rules:
     resources: [secrets]
     resourceNames: [kubectl-gpu-webhook]
     verbs: [update]
-  # Which login has each short name.
+  # Which login has each user name.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create]

@@ -45,6 +45,8 @@ type Client struct {
 	Custom *clientset.Clientset
 	Home   home.Dir
 	Now    func() time.Time
+	// identityFile is where Identity is cached.
+	identityFile string
 }
 
 // Identity is who the cluster takes the user for, and where their boxes are.
@@ -64,6 +66,8 @@ type Options struct {
 	// used if it is enabled, and otherwise the default one.
 	Namespace string
 	Home      home.Dir
+	// Fresh asks the cluster who the user is, whatever is cached.
+	Fresh bool
 	// Adjust, if set, can change the connection before it is used.
 	Adjust func(*rest.Config)
 }
@@ -96,12 +100,21 @@ func New(ctx context.Context, options Options) (*Client, error) {
 	if c.Custom, err = clientset.New(config, httpClient); err != nil {
 		return nil, err
 	}
+	c.identityFile = filepath.Join("cache", c.fingerprint(namespace, explicit)+".json")
+	if options.Fresh {
+		c.ForgetIdentity()
+	}
 	return c, c.identify(ctx, namespace, explicit)
+}
+
+// ForgetIdentity has the next command ask the cluster who the user is.
+func (c *Client) ForgetIdentity() {
+	_ = os.Remove(c.Home.Path(c.identityFile)) // It expires in any case.
 }
 
 // identify fills in the Identity. It is cached, which saves every command a round trip.
 func (c *Client) identify(ctx context.Context, namespace string, explicit bool) error {
-	path := filepath.Join("cache", c.fingerprint(namespace, explicit)+".json")
+	path := c.identityFile
 	if info, err := os.Stat(c.Home.Path(path)); err == nil && c.Now().Sub(info.ModTime()) < identityLifetime && c.Home.ReadJSON(path, &c.Identity) == nil {
 		return nil
 	}

@@ -65,7 +65,10 @@ func (c *Client) CreateDisk(ctx context.Context, spec v1alpha1.DiskSpec) (*v1alp
 // checkDiskName is for admins, whom the webhook does not check, and gives
 // everyone a better message than the schema's.
 func checkDiskName(disks []v1alpha1.Disk, owner, name string) error {
-	if name == reservation.NoDisk || slices.ContainsFunc(disks, func(d v1alpha1.Disk) bool { return d.Spec.Owner == owner && d.Spec.Name == name && !d.Spec.Deleted }) {
+	if name == reservation.NoDisk {
+		return errors.New("a disk cannot be named none, which means no disk")
+	}
+	if slices.ContainsFunc(disks, func(d v1alpha1.Disk) bool { return d.Spec.Owner == owner && d.Spec.Name == name && !d.Spec.Deleted }) {
 		return fmt.Errorf("the disk name %s is taken", name)
 	}
 	return reservation.CheckName(name)

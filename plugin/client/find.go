@@ -54,7 +54,7 @@ func (c *Client) find(ctx context.Context, owner, name string) (*Box, error) {
 		return nil, err
 	}
 	all := merge(pods.Items, records.Items)
-	candidates := keep(all, func(b *Box) bool { return isMeant(b) || owner == "" && c.wasNamed(b, all) })
+	candidates := keep(all, func(b *Box) bool { return isMeant(b) || owner == "" && b.Name == name && c.wasNamed(b, all) })
 	if box, err := c.choose(candidates, name, exact); box != nil || err != nil {
 		return box, err
 	}

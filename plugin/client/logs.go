@@ -6,10 +6,13 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 )
@@ -17,13 +20,17 @@ import (
 // Log writes one rank's container log or, once that is gone, the end of it that
 // the controller saved. It reports whether the log came from a pod.
 func (c *Client) Log(ctx context.Context, box *Box, rank int, options corev1.PodLogOptions, w io.Writer) (live bool, err error) {
-	if !c.MayEnter(box) {
+	switch {
+	case c.MayEnter(box):
+	case box.State.Final():
+		return false, fmt.Errorf("%s has ended, and only its owner can read its log", c.Ref(box))
+	default:
 		return false, c.NotShared(box)
 	}
 	if box.Live != nil && rank < len(box.Live.Pods) && box.Live.Pods[rank] != nil && reservation.HasRun(box.Live.Pods[rank]) {
 		pod := box.Live.Pods[rank]
 		options.Container = pod.Spec.Containers[0].Name
-		stream, err := c.Pods().GetLogs(pod.Name, &options).Stream(ctx)
+		stream, err := c.openLog(ctx, pod, &options)
 		if err == nil {
 			defer stream.Close()
 			_, err = io.Copy(w, stream)
@@ -47,6 +54,21 @@ func (c *Client) Log(ctx context.Context, box *Box, rank int, options corev1.Pod
 		}
 	}
 	return false, err
+}
+
+// roleRetry is far longer than the controller takes to add a login to a box's Role.
+var roleRetry = wait.Backoff{Steps: 20, Duration: 100 * time.Millisecond}
+
+// openLog opens a pod's log, for a login that the pod may not know yet.
+func (c *Client) openLog(ctx context.Context, pod *corev1.Pod, options *corev1.PodLogOptions) (stream io.ReadCloser, err error) {
+	if _, err := c.edit(ctx, pod, func(*corev1.Pod) (reservation.Patch, error) { return reservation.Patch{}, nil }); err != nil {
+		return nil, err
+	}
+	err = retry.OnError(roleRetry, apierrors.IsForbidden, func() (err error) {
+		stream, err = c.Pods().GetLogs(pod.Name, options).Stream(ctx)
+		return err
+	})
+	return stream, err
 }
 
 // Events returns those of a reservation's pods, while Kubernetes keeps them.

@@ -31,6 +31,7 @@ func (c *Client) create(ctx context.Context, pod *corev1.Pod, dryRun []string) (
 		}
 	}
 	if err != nil && refusal.MatchString(err.Error()) {
+		c.ForgetIdentity() // The refusal may be for a user name that policy has since changed.
 		return nil, err
 	}
 	if _, missing := c.Policy(ctx); errors.Is(Explain(missing), ErrNotInstalled) || errors.Is(Explain(missing), errShutOut) {
@@ -62,6 +63,11 @@ func (c *Client) Reserve(ctx context.Context, r Request) (*Box, error) {
 		return nil, err
 	}
 	box := boxOf(live)
+	if !c.Owns(box) {
+		// Policy has changed the user's name since it was cached.
+		c.User = box.Owner
+		c.ForgetIdentity()
+	}
 	// Secrets come second because the webhook gives each to the pod that names it. The kubelet waits for them.
 	for _, secret := range c.Secrets(r, pod) {
 		if _, err := c.Core.CoreV1().Secrets(c.Namespace).Create(ctx, secret, metav1.CreateOptions{}); err != nil {

@@ -20,9 +20,21 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 )
 
+// guestName returns the name by which a box knows someone who was given by login or by short name.
+func guestName(box *Box, typed string) string {
+	if slices.Contains(box.Guests, typed) {
+		return typed
+	}
+	return reservation.NamesOf(box.Live.First()).Short(typed)
+}
+
 // Share lets a guest into a box, with any keys of theirs. With no guest, the
-// keys are added to the owner's.
+// keys are the user's own.
 func (c *Client) Share(ctx context.Context, box *Box, guest string, sshKeys []string) error {
+	guest = guestName(box, guest)
+	if guest == "" && slices.Contains(box.Guests, c.User) {
+		guest = c.User
+	}
 	if guest == box.Owner {
 		return fmt.Errorf("%s owns %s already", guest, box.Name)
 	}
@@ -44,6 +56,7 @@ func (c *Client) Share(ctx context.Context, box *Box, guest string, sshKeys []st
 
 // Unshare puts a guest out, or removes keys, and ends their connections.
 func (c *Client) Unshare(ctx context.Context, box *Box, guest string, sshKeys []string) error {
+	guest = guestName(box, guest)
 	if guest != "" && !slices.Contains(box.Guests, guest) {
 		return fmt.Errorf("%s is not shared with %q; its guests are: %s", box.Name, guest, strings.Join(append(slices.Clone(box.Guests), "nobody")[:max(len(box.Guests), 1)], ", "))
 	}

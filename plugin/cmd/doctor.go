@@ -17,6 +17,7 @@ func (a *app) doctor() *cobra.Command {
 		Long: "Check the cluster and your access, and give the fix for each fault.\nIt changes nothing. It exits with 1 on a fault, and not on a warning.",
 		Example: `  kubectl gpu doctor
   kubectl gpu doctor --as user2 --as-group researchers`,
+		PreRun: func(*cobra.Command, []string) { a.fresh = true },
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			findings, err := doctor.Examine(ctx, c)
 			if err != nil {

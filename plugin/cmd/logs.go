@@ -71,7 +71,7 @@ func (a *app) runLogs(ctx context.Context, c *client.Client, box *client.Box, ra
 	case box.Options.Job && box.DiskID != "" && box.StartedAt != nil && !whole:
 		a.notef("That was the end of the log. For all of it: %s", fetchCommand(box, keys.JobLog))
 	case saved.Len() == 0:
-		a.notef("No log was kept: %v", c.NotUp(box))
+		a.notef("No log was kept for your login: %v", c.NotUp(box))
 	}
 	status, ranToItsEnd := jobStatus(box)
 	if !follow || !box.Options.Job {

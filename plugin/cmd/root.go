@@ -31,6 +31,8 @@ type app struct {
 	genericiooptions.IOStreams
 	flags *genericclioptions.ConfigFlags
 	now   func() time.Time
+	// fresh is set by a command that must not trust the cached identity.
+	fresh bool
 }
 
 // usageError is a mistake on the command line.
@@ -143,9 +145,12 @@ func (a *app) client(ctx context.Context) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return client.New(ctx, client.Options{Namespace: settings["namespace"], Kubeconfig: a.flags.ToRawKubeConfigLoader(), Home: dir, Adjust: func(config *rest.Config) {
-		config.WarningHandler = rest.NewWarningWriter(a.ErrOut, rest.WarningWriterOptions{Deduplicate: true})
-	}})
+	return client.New(ctx, client.Options{
+		Namespace: settings["namespace"], Kubeconfig: a.flags.ToRawKubeConfigLoader(), Home: dir, Fresh: a.fresh,
+		Adjust: func(config *rest.Config) {
+			config.WarningHandler = rest.NewWarningWriter(a.ErrOut, rest.WarningWriterOptions{Deduplicate: true})
+		},
+	})
 }
 
 // withClient adapts a function to cobra's RunE.

@@ -73,6 +73,13 @@ func (c *checkpoint) booking(entry *entry) planner.Booking {
 	if stored := c.byUID[entry.uid]; stored != nil && stored.Start > 0 {
 		booking.Start, booking.Nodes = planner.Time(stored.Start), stored.Nodes
 	}
+	// It is held to the place that it has, if any.
+	if entry.lapsed && booking.Start > entry.promise {
+		booking.Promise = 0
+		if booking.Start < planner.Never {
+			booking.Promise = booking.Start
+		}
+	}
 	return booking
 }
 
@@ -185,6 +192,8 @@ func (e *Engine) bookings() map[string][]v1alpha1.Booking {
 		switch late := entry.promise > 0 && entry.launch == nil && (!planned || booking.Start > entry.promise); {
 		case !late:
 			entry.lateBecause = ""
+		case entry.lapsed && planned:
+			stored.Reason = v1alpha1.Delayed + lapsedBecause + "; " + cmp.Or(stored.Reason, "it has a later one")
 		case entry.lateBecause == "":
 			entry.lateBecause = cmp.Or(entry.blocked, e.lastLoss[entry.live.Type], "a box before it is slow to leave, or the scheduler was down")
 			e.Events.Eventf(entry.live.First(), nil, corev1.EventTypeWarning, "StartDelayed", "Planning",

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -29,6 +30,10 @@ type entry struct {
 	// pool is set while the entry is in the planner and has no pod bound.
 	pool    *pool
 	promise planner.Time
+	// volumesChanged is set while it is out of the planner because of its volumes.
+	// lapsed is set once it has come back from that too late for its promise.
+	volumesChanged, lapsed bool
+
 	name    nameKey
 	lineKey lineKey
 	held    bool
@@ -77,6 +82,7 @@ func (entry *entry) read() {
 	if live.StartBy != nil {
 		entry.promise = instant(live.StartBy.Time)
 	}
+	entry.lapsed = entry.lapsed || live.First().Annotations[keys.PromiseLapsed] != ""
 	if entry.request.ID != "" {
 		return
 	}
@@ -173,13 +179,16 @@ func (e *Engine) leaveQueue(entry *entry) {
 
 func (e *Engine) syncQueued(entry *entry) {
 	e.waiting.Insert(entry)
-	if entry.launch != nil || entry.promise > 0 && entry.live.StartBy == nil {
+	if entry.launch != nil || entry.lapsed || entry.promise > 0 && entry.live.StartBy == nil {
 		e.pending.Insert(entry)
 	}
 	if entry.launch != nil || entry.blocked == membersMissing && len(entry.pods) < entry.request.Nodes {
 		return
 	}
 	c, err := e.constraintsOf(entry)
+	if err != nil || entry.pool != nil && !equality.Semantic.DeepEqual(c.Volumes, entry.pool.Volumes) {
+		entry.volumesChanged = true
+	}
 	if err == nil && !e.joinLine(entry) {
 		err = errors.New(heldBack)
 	}
@@ -200,11 +209,14 @@ func (e *Engine) syncQueued(entry *entry) {
 	switch {
 	case entry.promise > 0 && !e.checkpoint.restored:
 		e.plan.Restore(e.instant(), entry.request, e.checkpoint.booking(entry))
+	case entry.promise > 0 && (entry.volumesChanged || entry.lapsed):
+		e.readmit(entry)
 	case !e.plan.Submit(e.instant(), entry.request, entry.promise):
 		e.refuseWindow(entry)
 	case entry.promise == 0:
 		e.unpromised.Insert(entry)
 	}
+	entry.volumesChanged = false
 	// A start makes room in its owner's line for the next of this batch.
 	if booking, planned := e.plan.Lookup(entry.request.ID); planned && booking.Start <= e.instant() {
 		e.leaveLine(entry)
@@ -212,11 +224,27 @@ func (e *Engine) syncQueued(entry *entry) {
 	e.findSoonerZone(entry, c)
 }
 
+// lapsedBecause explains a start that is late by readmit.
+const lapsedBecause = "its disk was away or moved, and it lost its place"
+
+// readmit plans a promised request again after its volumes changed. Its owner can
+// bring that about, so it must not take what others were promised meanwhile.
+func (e *Engine) readmit(entry *entry) {
+	if !e.plan.Readmit(e.instant(), entry.request, entry.promise) {
+		e.refuseWindow(entry)
+		return
+	}
+	if booking, _ := e.plan.Lookup(entry.request.ID); booking.Start > max(entry.promise, e.instant()) {
+		entry.lapsed = true
+		e.pending.Insert(entry)
+	}
+}
+
 // refuseWindow fails a booking that cannot have its window. If that is taken, it names the nearest.
 func (e *Engine) refuseWindow(entry *entry) {
 	r := entry.request
 	if start := max(r.At, e.instant()); !e.plan.Allows(e.instant(), r, start, cmp.Or(r.End, start+r.Length)) {
-		e.fail(entry, "you have too much booked: "+allowanceRule(entry)+"; cancel a booking, or book this one later on")
+		e.fail(entry, "you have too much booked: "+allowanceRule(entry)+"; cancel a booking, or ask for less time")
 		return
 	}
 	reason := "that window is taken, and no other can be foreseen"

@@ -209,6 +209,9 @@ func (e *Engine) patch(ctx context.Context, entry *entry, pod *corev1.Pod) {
 		if entry.promise > 0 && entry.live.StartBy == nil && entry.launch == nil {
 			patch.Annotations[keys.StartBy] = new(keys.FormatTime(timeOf(entry.promise)))
 		}
+		if entry.lapsed && pod.Annotations[keys.PromiseLapsed] == "" {
+			patch.Annotations[keys.PromiseLapsed] = new("true")
+		}
 		// These two answer one version of the pod, and must not land on another.
 		if entry.answer != nil {
 			patch.Annotations[keys.Extend], patch.Annotations[keys.ExtendAnswer] = nil, new(entry.answer.String())

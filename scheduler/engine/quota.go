@@ -3,11 +3,12 @@ package engine
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/hardware"
-	"github.com/kubectl-gpu/kubectl-gpu/api/human"
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/scheduler/planner"
@@ -54,9 +55,10 @@ func (e *Engine) allowanceOf(live *reservation.Live) planner.Allowance {
 	}
 	longestRun := terms.Startup + terms.HardLimit + terms.Grace + terms.Teardown
 	return planner.Allowance{
-		Name:  hardware.Family(live.Type) + " " + live.Owner,
-		Most:  length(max(cmp.Or(terms.MaxAhead.D(), e.policy.MaxAhead.D()), longestRun.D())),
-		Break: length(strangersRequest + e.overhead()),
+		Name: hardware.Family(live.Type) + " " + live.Owner,
+		Most: length(max(cmp.Or(terms.MaxAhead.D(), e.policy.MaxAhead.D()), longestRun.D())),
+		// That request may have a helper, which is booked for a second grace.
+		Break: length(strangersRequest + e.overhead() + e.policy.Grace.D() + keys.GraceMargin.D()),
 	}
 }
 
@@ -67,9 +69,9 @@ func (e *Engine) overhead() time.Duration {
 
 // allowanceRule states an entry's allowance to its owner.
 func allowanceRule(entry *entry) string {
-	most := human.Rough(time.Duration(entry.request.Allowance.Most) * time.Millisecond)
-	return fmt.Sprintf("one user's %s reservations can take up %s without an hour's break, and %[2]s in all can be booked for those that wait",
-		hardware.Family(entry.live.Type), most)
+	hours := math.Round(float64(entry.request.Allowance.Most)/float64(planner.Hour)*10) / 10
+	return fmt.Sprintf("one user's %s reservations can take up %g hours without an hour's break, "+
+		"and those that wait can come to %[2]g hours in all, counting a break after each", hardware.Family(entry.live.Type), hours)
 }
 
 // line is one user's requests for one type that wait to start as soon as they can.

@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-var usual = Allowance{Name: "ann", Most: 56 * Hour, Break: Hour}
+var usual = Allowance{Name: "ann", Most: 55 * Hour, Break: Hour}
 
 func (f *fixture) own(id string, gpus int, length, at Time) Request {
 	r := f.request(id, gpus, length)
@@ -24,8 +24,8 @@ func TestRequestsPastTheAllowanceWaitWithNoPromise(t *testing.T) {
 	if third := f.submit(t0, f.own("third", 16, 24*Hour, 0)); !third.Held || third.Promise != 0 || third.Start != Never {
 		t.Fatalf("got %+v", third)
 	}
-	// Once 16 hours have passed it fits, though nothing has ended.
-	for now := t0; now <= t0+16*Hour+reviewEvery; now = f.Next() {
+	// Once 17 hours have passed it fits, though nothing has ended.
+	for now := t0; now <= t0+17*Hour+reviewEvery; now = f.Next() {
 		f.Improve(now)
 	}
 	if third, _ := f.Lookup("third"); third.Held || third.Start != t0+48*Hour || third.Promise == 0 {

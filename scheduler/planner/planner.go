@@ -150,6 +150,20 @@ func (p *Planner) Submit(now Time, r Request, promise Time) bool {
 	return true
 }
 
+// Readmit adds a request that left the plan for a cause of its owner's. Its place may
+// have been promised to others since, so it comes back as Submit's newcomer, and keeps
+// its promise only if it is booked in time for it.
+func (p *Planner) Readmit(now Time, r Request, promise Time) bool {
+	if !p.Submit(now, r, 0) {
+		return false
+	}
+	if j := p.jobs[r.ID]; j.booked && j.start <= promise {
+		j.promise = promise
+		p.promise(now, j)
+	}
+	return true
+}
+
 // Restore puts back a booking from a checkpoint. If it no longer fits, it is
 // planned again by its promise. Call Hold for what is running first.
 func (p *Planner) Restore(now Time, r Request, b Booking) {

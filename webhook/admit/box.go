@@ -144,12 +144,19 @@ func refuseSpot(spec *corev1.PodSpec) {
 func (b *box) setLifetime() {
 	// The runner exits 0 at the end, and is restarted only if it was killed.
 	b.spec.RestartPolicy = corev1.RestartPolicyOnFailure
-	// The extra seconds let the runner finish its own grace and say why it stopped.
-	podGrace := b.terms.Grace + 2
+	podGrace := b.terms.Grace + keys.GraceMargin
 	b.spec.TerminationGracePeriodSeconds = new(int64(podGrace))
 	if slices.ContainsFunc(b.helpers, runsBeside) {
 		// The kubelet stops helpers after the workspace, with a grace of their own that nothing can cut short.
 		b.terms.Teardown += podGrace
+	}
+	// It ends helpers that fail a probe one at a time, and a pod's own end waits for that.
+	for _, helper := range b.helpers {
+		for _, probe := range []*corev1.Probe{helper.LivenessProbe, helper.StartupProbe} {
+			if probe != nil {
+				probe.TerminationGracePeriodSeconds = new(int64(1))
+			}
+		}
 	}
 	// A deadline can never be raised, so it is only a backstop at the hard limit.
 	b.spec.ActiveDeadlineSeconds = new(int64(b.terms.Startup + b.terms.HardLimit + b.terms.Grace + b.terms.Teardown))

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/human"
@@ -37,6 +38,22 @@ func (h *Handler) admitDisk(ctx context.Context, request admission.Request) (cha
 	return changes{}, h.inTurn(ctx, request, facts, disk, func() error {
 		if err := checkBesideOthers(disk, before, facts); err != nil || !grows {
 			return err
+		}
+		// A clone that has yet to be made grows with what it copies.
+		facts.Disks = upsert(facts.Disks, *disk, func(disk v1alpha1.Disk) string { return disk.Name })
+		return checkDiskQuota(facts, disk)
+	})
+}
+
+// admitFirstDisk takes a turn for the default disk that the controller will make for a box.
+func (h *Handler) admitFirstDisk(ctx context.Context, request admission.Request, facts *Facts, id string) error {
+	if id == "" || slices.ContainsFunc(facts.Disks, func(disk v1alpha1.Disk) bool { return disk.Name == id }) {
+		return nil
+	}
+	disk := &v1alpha1.Disk{ObjectMeta: metav1.ObjectMeta{Name: id, Generation: 1}}
+	return h.inTurn(ctx, request, facts, disk, func() error {
+		if found, missing := reservation.FindDisk(facts.ownDisks(), reservation.DefaultDisk); missing == nil && found.Name != id {
+			return errors.New("another disk of yours was named default a moment ago; try again")
 		}
 		return checkDiskQuota(facts, disk)
 	})
@@ -74,8 +91,8 @@ func checkDisk(disk, before *v1alpha1.Disk, facts *Facts) error {
 		return fmt.Errorf("the largest disk is %s", human.Size(v1alpha1.LargestDisk.Value()))
 	case resized && spec.Size != nil && spec.Size.Cmp(v1alpha1.SmallestDisk) < 0:
 		return fmt.Errorf("the smallest disk is %s", human.Size(v1alpha1.SmallestDisk.Value()))
-	case resized && !isNew && (spec.Size == nil || spec.Size.Cmp(before.Status.Size) < 0):
-		return fmt.Errorf("a disk can only grow, and %s is %s", before.Spec.Name, human.Size(facts.sizeOf(before)))
+	case resized && !isNew && (spec.Size == nil || spec.Size.Value() < leastSize(before, facts)):
+		return fmt.Errorf("a disk can only grow, and %s is %s", before.Spec.Name, human.Size(leastSize(before, facts)))
 	case !isNew:
 		return nil
 	case spec.Source != nil && (spec.Source.Claim != "" || spec.Source.Snapshot != ""):
@@ -85,6 +102,15 @@ func checkDisk(disk, before *v1alpha1.Disk, facts *Facts) error {
 		return fmt.Errorf("a disk cannot be made: %w", err)
 	}
 	return nil
+}
+
+// leastSize returns the size that a disk has or is growing to. Its status lags behind
+// its volume, so a size can be taken back only once the storage has refused it.
+func leastSize(disk *v1alpha1.Disk, facts *Facts) int64 {
+	if disk.Status.ObservedGeneration == disk.Generation && strings.HasPrefix(disk.Status.Warning, reservation.CannotResize) {
+		return disk.Status.Size.Value()
+	}
+	return facts.sizeOf(disk)
 }
 
 // checkBesideOthers checks what depends on the owner's other disks.

@@ -15,15 +15,13 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
 
-// loginKey is the entry, in a short name's ConfigMap, that holds the login which has it.
+// loginKey is the entry, in a user name's ConfigMap, that holds the login which has it.
 const loginKey = "login"
 
-// claimName gives a short name to the first login that uses it, and refuses any
-// other. Nothing in two logins says whether they are one person's, so only an admin can.
+// claimName gives a user name to the first login that uses it, and refuses any other.
+// Nothing in two logins says whether they are one person's, so only an admin can.
+// Names are claimed with no rule too, since a later rule could shorten a login to one.
 func (h *Handler) claimName(ctx context.Context, request admission.Request, names v1alpha1.UserNames) error {
-	if names.Prefix == "" {
-		return nil
-	}
 	login := request.UserInfo.Username
 	if err := names.CheckKeepsPerson(login); err != nil {
 		return refusal{err, reservation.LoginsMerged}
@@ -52,8 +50,8 @@ func (h *Handler) claimName(ctx context.Context, request admission.Request, name
 	if isSamePerson(stored.Data[loginKey]) {
 		return nil
 	}
-	return refusal{fmt.Errorf("the policy's userNames shortens your login to %s, and another login has that name. An admin must change the rule or, "+
-		"if both logins are yours, add the name to userNames.personal or delete the ConfigMap %s", short, key), reservation.LoginsMerged}
+	return refusal{fmt.Errorf("you would own things as %s, and another login has that name. An admin must change the policy's userNames "+
+		"to give you another or, if that name's disks are yours, delete the ConfigMap %s or add the name to userNames.personal", short, key), reservation.LoginsMerged}
 }
 
 // admitLogin is called when someone adds their login to a live box, which is what

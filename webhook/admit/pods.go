@@ -50,6 +50,9 @@ func (h *Handler) admitPod(ctx context.Context, request admission.Request) (chan
 	if err := h.awaitOldAccess(ctx, facts, built.Name); err != nil {
 		return changes{}, err
 	}
+	if err := h.admitFirstDisk(ctx, request, facts, built.Labels[keys.DiskID]); err != nil {
+		return changes{}, err
+	}
 	// The spec is replaced whole, which also drops any field of a newer Kubernetes that this build cannot see.
 	made := changes{warnings: warnings}
 	made.set("/metadata/name", built.Name)

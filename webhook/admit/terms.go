@@ -208,7 +208,10 @@ func readDisk(request map[string]string, facts *Facts, terms *keys.Terms) error 
 		return fmt.Errorf("your disk cannot be made: %w. Until then, --disk none gives a temporary home", err)
 	}
 	terms.Disk, terms.DiskID = name, reservation.NewDiskID(facts.Owner, name, facts.Disks)
-	return checkDiskQuota(facts, &v1alpha1.Disk{})
+	if err := checkDiskQuota(facts, &v1alpha1.Disk{}); err != nil {
+		return fmt.Errorf("your disk cannot be made: %w. `kubectl gpu disk create default --size SIZE` makes one of another size", err)
+	}
+	return nil
 }
 
 func readRepo(request map[string]string, terms *keys.Terms) error {
