@@ -122,7 +122,7 @@ func BenchmarkBursts(b *testing.B) {
 // callWebhook sends requests at a steady rate as the API server would, and returns their times.
 func (r *rig) callWebhook(count int, interval time.Duration) samples {
 	var config admissionregistrationv1.MutatingWebhookConfiguration
-	Check(r.b, r.Admin.Get(r.b.Context(), client.ObjectKey{Name: "kubectl-gpu"}, &config))
+	Check(r.b, r.Admin.Get(r.b.Context(), client.ObjectKey{Name: "0-kubectl-gpu"}, &config))
 	hook := config.Webhooks[0].ClientConfig
 	caller, err := rest.HTTPClientFor(&rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: hook.CABundle}})
 	Check(r.b, err)

@@ -68,7 +68,7 @@ func TestShareAndUnshare(t *testing.T) {
 	guest.GPU("list").Expect(0, "box", "user1")
 	guest.GPU("cancel user1/box").Expect(1, "only its owner")
 	own := p.sh("echo in; until [ -e done ]; do sleep 0.2; done").Background()
-	sessions := []*Command{guest.ssh("ssh", "box.gpu", "echo in; sleep 1000").Background(), guest.sh("echo in; sleep 1000").Background()}
+	sessions := []*Command{guest.ssh("ssh", "box.gpu", "echo in; sleep 1000").Background(), guest.GPU("connect box --", "echo in; sleep 1000").Background()}
 	for _, session := range append(sessions, own) {
 		session.Await("in\n")
 	}
@@ -82,7 +82,7 @@ func TestShareAndUnshare(t *testing.T) {
 
 	// What its owner writes on the pod reaches a guest's terminal only as text.
 	p.GPU("share box user2").Expect(0)
-	guest.sh("true").Expect(0)
+	guest.GPU("connect box -- true").Expect(0)
 	log := guest.GPU("logs -f box").Background()
 	p.Kubectl("annotate pod "+p.Pods("box")[0].Name, keys.EndReason+"=Cancelled: a\x1b]0;b\ac").Expect(0)
 	p.Gone("box")
