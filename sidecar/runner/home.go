@@ -23,10 +23,16 @@ const dotfilesDir = keys.PersonalDir + "/dotfiles"
 // dotfiles are saved there when a box in which they were edited ends.
 var dotfiles = []string{".bashrc", ".bash_aliases", ".bash_profile", ".profile", ".zshrc", ".gitconfig", ".vimrc", ".tmux.conf", ".inputrc"}
 
+// home is what the runner remembers of the home.
+type home struct {
+	opened time.Time
+}
+
 // setUpHome touches only the top of the home, so a start takes the same time
 // whatever is in it.
 func (r *runner) setUpHome() error {
 	a := &r.account
+	r.home.opened = time.Now()
 	if err := errors.Join(os.MkdirAll(wire.UserDir, 0o700), os.Chown(wire.UserDir, a.uid, a.gid)); err != nil || r.info.Load().Terms.Reader {
 		return err
 	}
@@ -43,16 +49,16 @@ func (r *runner) setUpHome() error {
 	})
 }
 
-// closeHome saves the dotfiles that were changed since a time, and puts all that
+// closeHome saves the dotfiles that were changed, and puts all that
 // was written on the disk, where the snapshot will find it.
-func (r *runner) closeHome(since time.Time) {
+func (r *runner) closeHome() {
 	err := r.account.asUser(func() (err error) {
 		if _, missing := os.Stat(keys.PersonalDir); missing != nil {
 			return nil //nolint:nilerr // There is nowhere to save them.
 		}
 		for _, name := range dotfiles {
 			path := filepath.Join(keys.Home, name)
-			if info, missing := os.Lstat(path); missing == nil && info.Mode().IsRegular() && info.ModTime().After(since) {
+			if info, missing := os.Lstat(path); missing == nil && info.Mode().IsRegular() && info.ModTime().After(r.home.opened) {
 				data, readErr := os.ReadFile(path)
 				if err = errors.Join(err, readErr); readErr == nil {
 					err = errors.Join(err, writeFile(filepath.Join(dotfilesDir, name), string(data), info.Mode().Perm()))

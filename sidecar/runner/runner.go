@@ -27,6 +27,7 @@ const signalled = "Kubernetes is stopping its pod."
 type runner struct {
 	info     atomic.Pointer[podinfo.Info]
 	account  account
+	home     home
 	children *children
 	// exit takes the first reason to stop that comes from inside the box.
 	exit chan keys.Exit
@@ -51,7 +52,7 @@ func Run(argv []string) error {
 	r.info.Store(info)
 	if info.EndReason == "" {
 		restarted := r.prepare()
-		defer r.closeHome(time.Now())
+		defer r.closeHome()
 		if err := r.listen(); err != nil {
 			return err
 		}
