@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -97,12 +98,25 @@ func setSetting(name, value string) error {
 		return usageError{err}
 	}
 	settings, err := readSettings()
-	dir, findErr := home.Find()
-	if err := errors.Join(err, findErr); err != nil {
+	if err != nil {
 		return err
 	}
-	if settings[name] = value; value == "" {
-		delete(settings, name)
+	dir, err := home.Find()
+	if err != nil {
+		return fmt.Errorf("finding the plugin's folder: %w", err)
 	}
-	return dir.WriteJSON(settingsFile, settings)
+	if value == "" {
+		delete(settings, name)
+	} else {
+		settings[name] = value
+	}
+	data, err := json.MarshalIndent(settings, "", "  ")
+	if err != nil {
+		return fmt.Errorf("encoding your defaults: %w", err)
+	}
+	// People keep this file with their dotfiles, behind a link.
+	if err := dir.Edit(dir.Path(settingsFile), append(data, '\n')); err != nil {
+		return fmt.Errorf("saving your defaults: %w", err)
+	}
+	return nil
 }

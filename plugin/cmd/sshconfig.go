@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -63,13 +62,12 @@ func (a *app) installSSHConfig(dir home.Dir, cluster sshconfig.Cluster) error {
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(userHome, ".ssh", "config")
-	changed, err := sshconfig.Install(dir, cluster, path)
+	changed, err := sshconfig.Install(dir, cluster, userHome)
 	if err != nil {
 		return err
 	}
 	if changed {
-		a.notef("Added one Include line to %s.", path)
+		a.notef("Added one Include line to %s.", sshconfig.UserConfig(userHome))
 	}
 	a.notef("`ssh NAME.gpu` now reaches your boxes in context %s, namespace %s.", cluster.Context, cluster.Namespace)
 	return nil

@@ -56,25 +56,43 @@ func (d Dir) WriteJSON(name string, value any) error {
 	return Replace(d.Path(name), append(data, '\n'), 0o600)
 }
 
-// Replace writes a file so that no reader sees it half written.
+// Replace writes a file so that no reader sees it half written. It is for files
+// that only the plugin writes; Edit is for those that a user may have set up.
 func Replace(path string, data []byte, mode fs.FileMode) error {
 	return publish(path, data, mode, os.Rename)
 }
 
 func publish(path string, data []byte, mode fs.FileMode, place func(from, to string) error) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".partial-")
+	partial, err := writeTemp(filepath.Dir(path), ".partial-", data, mode)
 	if err != nil {
-		return err
+		return fmt.Errorf("writing %s: %w", path, err)
 	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(data)
-	if err := errors.Join(err, file.Chmod(mode), file.Close()); err != nil {
-		return err
+	defer os.Remove(partial)
+	return place(partial, path)
+}
+
+// writeTemp returns the path of a new file in dir that holds all of data.
+func writeTemp(dir, prefix string, data []byte, mode fs.FileMode) (path string, err error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
 	}
-	return place(file.Name(), path)
+	file, err := os.CreateTemp(dir, prefix)
+	if err != nil {
+		return "", err
+	}
+	defer func() {
+		if err != nil {
+			file.Close()
+			os.Remove(file.Name())
+		}
+	}()
+	if _, err := file.Write(data); err != nil {
+		return "", err
+	}
+	if err := file.Chmod(mode); err != nil {
+		return "", err
+	}
+	return file.Name(), file.Close()
 }
 
 // Key is the plugin's SSH key.
@@ -87,18 +105,19 @@ type Key struct {
 // Key returns the plugin's key, which it makes on first use.
 func (d Dir) Key() (Key, error) {
 	path := d.Path(KeyFile)
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		if err := makeKey(path); err != nil {
 			return Key{}, fmt.Errorf("making an SSH key: %w", err)
 		}
 	}
-	data, err := os.ReadFile(path)
+	data, err := ReadUserFile(path)
 	if err != nil {
-		return Key{}, err
+		return Key{}, fmt.Errorf("reading the SSH key: %w", err)
 	}
 	signer, err := ssh.ParsePrivateKey(data)
 	if err != nil {
-		return Key{}, fmt.Errorf("%s is damaged (%w); delete it, and a new key will be made", path, err)
+		// It may be a good key of the user's own, with a passphrase.
+		return Key{}, fmt.Errorf("%s cannot be used (%w); move it away, and a new key will be made", path, err)
 	}
 	return Key{signer, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(signer.PublicKey())))}, nil
 }

@@ -3,10 +3,7 @@
 package sshconfig
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,6 +19,7 @@ const (
 	// ProxyCommand is the plugin's hidden subcommand that ssh runs.
 	ProxyCommand = "ssh-proxy"
 	clustersDir  = "clusters"
+	configFile   = "ssh_config"
 	knownHosts   = "known_hosts"
 )
 
@@ -75,7 +73,7 @@ func Print(dir home.Dir, cluster Cluster) (string, error) {
 
 // Install adds the cluster to those that `ssh NAME.gpu` searches, and has the
 // user's ssh_config include ours. It reports whether that file changed.
-func Install(dir home.Dir, cluster Cluster, userConfig string) (bool, error) {
+func Install(dir home.Dir, cluster Cluster, userHome string) (bool, error) {
 	config, err := render(dir, "")
 	if err != nil {
 		return false, err
@@ -84,16 +82,24 @@ func Install(dir home.Dir, cluster Cluster, userConfig string) (bool, error) {
 	if _, err := cluster.remember(dir); err != nil {
 		return false, err
 	}
-	if err := home.Replace(dir.Path("ssh_config"), []byte(config), 0o600); err != nil {
-		return false, err
+	if err := dir.Edit(dir.Path(configFile), []byte(config)); err != nil {
+		return false, fmt.Errorf("writing the plugin's ssh_config: %w", err)
 	}
-	return include(userConfig, fmt.Sprintf(`Include "%s/ssh_config"`, filepath.ToSlash(string(dir))))
+	return include(dir, userHome)
 }
 
-// IsInstalled reports whether Install has been run.
+// IsInstalled reports whether the user's ssh_config includes ours for every host.
 func IsInstalled(dir home.Dir) bool {
-	_, err := os.Stat(dir.Path("ssh_config"))
-	return err == nil
+	userHome, err := os.UserHomeDir()
+	if err != nil {
+		return false
+	}
+	content, err := home.ReadUserFile(UserConfig(userHome))
+	if err != nil {
+		return false
+	}
+	found := findInclude(dir, userHome, string(content))
+	return found != nil && found.block == 0
 }
 
 func render(dir home.Dir, proxyFlags string) (string, error) {
@@ -141,35 +147,4 @@ func ownPath() (string, error) {
 		}
 	}
 	return self, nil
-}
-
-// include puts line at the top of a file, where it is outside every Host block.
-// It keeps the rest byte for byte, the file's mode, and any link to it.
-func include(path, line string) (bool, error) {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	content, err := os.ReadFile(path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return false, err
-	}
-	const byteOrderMark = "\xef\xbb\xbf"
-	rest := bytes.TrimPrefix(content, []byte(byteOrderMark))
-	for existing := range strings.Lines(string(rest)) {
-		if strings.TrimSpace(existing) == line {
-			return false, nil
-		}
-	}
-	mode, ending := fs.FileMode(0o600), "\n"
-	if info, err := os.Stat(path); err == nil {
-		mode = info.Mode().Perm()
-	}
-	if bytes.Contains(content, []byte("\r\n")) {
-		ending = "\r\n"
-	}
-	updated := string(content[:len(content)-len(rest)]) + line + ending + string(rest)
-	if err := home.Replace(path, []byte(updated), mode); err != nil {
-		return false, fmt.Errorf("%w; add this line to the top of %s yourself: %s", err, path, line)
-	}
-	return true, nil
 }
