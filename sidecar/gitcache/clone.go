@@ -29,19 +29,19 @@ func (c Cache) Clone(source, ref, target string) error {
 	if err != nil {
 		return err
 	}
-	if entries, err := os.ReadDir(target); len(entries) > 0 || err != nil && !errors.Is(err, os.ErrNotExist) {
-		return fmt.Errorf("%s %w", target, ErrExists)
-	}
-	if target, err = filepath.Abs(target); err != nil {
+	target, err = vacantTarget(target)
+	if err != nil {
 		return err
 	}
-	partial := filepath.Join(filepath.Dir(target), "."+filepath.Base(target)+".cloning")
-	defer os.RemoveAll(partial)
-	if err := errors.Join(os.RemoveAll(partial), c.clone(address, ref, partial, true)); err != nil {
+	stage, err := newStage(target)
+	if err != nil {
+		return fmt.Errorf("making a folder beside %s: %w", target, err)
+	}
+	defer stage.remove()
+	if err := c.clone(address, ref, stage.checkout(), true); err != nil {
 		return err
 	}
-	_ = os.Remove(target) // An empty folder gives way.
-	return os.Rename(partial, target)
+	return stage.moveTo(target)
 }
 
 func (c Cache) clone(address, ref, dir string, isTop bool) error {
