@@ -6,6 +6,7 @@ package main
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 
 	corev1 "k8s.io/api/core/v1"
@@ -56,9 +57,12 @@ func main() {
 	}, func(manager ctrl.Manager) error {
 		c, now := manager.GetClient(), clock.RealClock{}
 		core, err := kubernetes.NewForConfigAndClient(manager.GetConfig(), manager.GetHTTPClient())
+		if err != nil {
+			return fmt.Errorf("making a client for the API server: %w", err)
+		}
 		api, events := manager.GetAPIReader(), manager.GetEventRecorder(keys.ControllerName)
 		types := &discovery.Controller{Client: c, API: api, Clock: now}
-		return errors.Join(err,
+		return errors.Join(
 			manager.AddReadyzCheck("ping", healthz.Ping),
 			boxes.Index(manager),
 			metrics.Setup(manager),

@@ -5,6 +5,7 @@ package prepull
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -65,7 +66,11 @@ func (c *Controller) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		return reconcile.Result{}, err
 	}
 	var pods corev1.PodList
+	// Without the pulls under way, the limit on them could not be kept.
 	err := c.Client.List(ctx, &pods, client.HasLabels{pullLabel}, client.UnsafeDisableDeepCopy)
+	if err != nil {
+		return reconcile.Result{}, fmt.Errorf("listing the pods that pull images: %w", err)
+	}
 	pulling := 0
 	for i := range pods.Items {
 		// A pull that fails is not tried again: the box's own says why.

@@ -33,8 +33,11 @@ func Jupyter([]string) error {
 			return err
 		}
 		data, err := json.Marshal(server)
-		if err := errors.Join(err, os.WriteFile(state.Name(), data, 0o600)); err != nil {
-			return err
+		if err != nil {
+			return fmt.Errorf("encoding JupyterLab's address: %w", err)
+		}
+		if err := os.WriteFile(state.Name(), data, 0o600); err != nil {
+			return fmt.Errorf("recording JupyterLab's address: %w", err)
 		}
 	}
 	return json.NewEncoder(os.Stdout).Encode(server)
