@@ -16,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/dotfiles"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/podinfo"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/wire"
 )
@@ -23,15 +24,23 @@ import (
 // ErrUsage marks a mistake on the command line.
 var ErrUsage = errors.New("usage")
 
-const gpuUsage = `gpu status | gpu release [--yes]
+const gpuUsage = `gpu status | gpu release [--yes] | gpu dotfiles [restore NAME [VERSION]]
   status    show the time left
-  release   end this reservation and give its GPUs back`
+  release   end this reservation and give its GPUs back
+  dotfiles  list the saved versions of your dotfiles, or restore one`
 
 // GPU is the `gpu` command.
 func GPU(args []string) error {
 	info, err := podinfo.Read(keys.PodInfoDir)
 	if err != nil {
 		return err
+	}
+	if len(args) > 0 && args[0] == "dotfiles" {
+		if os.Geteuid() != info.Terms.UID {
+			// Its files would be root's, and the box could save no more.
+			return fmt.Errorf("run `gpu dotfiles` as the box's own user (%d), without sudo", info.Terms.UID)
+		}
+		return dotfilesCommand(dotfiles.InBox(info), args[1:], os.Stdout, os.Stderr)
 	}
 	switch strings.Join(args, " ") {
 	case "", "status":

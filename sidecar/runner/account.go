@@ -3,6 +3,7 @@ package runner
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -55,9 +56,10 @@ func findAccount(uid int, passwd string, runnable func(path string) bool) (accou
 
 // setUpAccount also sets the runner's own environment, which every process inherits.
 func (r *runner) setUpAccount() error {
-	passwd, _ := os.ReadFile("/etc/passwd") // An image need not have one.
+	// Shells need an account even if the file cannot be read, so that error waits.
+	passwd, readErr := readImageFile("/etc/passwd")
 	var updated string
-	r.account, updated = findAccount(r.info.Load().Terms.UID, string(passwd), func(path string) bool {
+	r.account, updated = findAccount(r.info.Load().Terms.UID, passwd, func(path string) bool {
 		_, err := exec.LookPath(path)
 		return err == nil
 	})
@@ -68,9 +70,13 @@ func (r *runner) setUpAccount() error {
 	} {
 		err = errors.Join(err, os.Setenv(name, value))
 	}
-	return errors.Join(err, writeFile("/etc/passwd", updated, 0o644),
-		// A login shell's /etc/profile resets PATH, which would lose the image's CUDA and conda.
-		writeFile("/etc/profile.d/00-kubectl-gpu.sh", `PATH="${KUBECTL_GPU_PATH:-$PATH}"`+"\n", 0o644))
+	// A login shell's /etc/profile resets PATH, which would lose the image's CUDA and conda.
+	err = errors.Join(err, writeFile("/etc/profile.d/00-kubectl-gpu.sh", `PATH="${KUBECTL_GPU_PATH:-$PATH}"`+"\n", 0o644))
+	if readErr != nil {
+		// Writing it now would drop the image's other accounts.
+		return errors.Join(err, fmt.Errorf("reading the image's accounts: %w", readErr))
+	}
+	return errors.Join(err, writeFile("/etc/passwd", updated, 0o644))
 }
 
 func (a *account) credential() *syscall.Credential {

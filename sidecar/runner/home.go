@@ -1,109 +1,118 @@
 package runner
 
 import (
-	"errors"
-	"io/fs"
+	"fmt"
 	"log"
 	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/dotfiles"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/wire"
 )
 
-// homeMarker is in a home that has had its first files.
-const homeMarker = keys.Home + "/.kubectl-gpu"
-
-// dotfilesDir holds what a new or temporary home begins with.
-const dotfilesDir = keys.PersonalDir + "/dotfiles"
-
-// dotfiles are saved there when a box in which they were edited ends.
-var dotfiles = []string{".bashrc", ".bash_aliases", ".bash_profile", ".profile", ".zshrc", ".gitconfig", ".vimrc", ".tmux.conf", ".inputrc"}
+const (
+	// saveInterval bounds the edits to dotfiles that a box loses if it is killed with no grace.
+	saveInterval = 5 * time.Second
+	// saveQuiet is how long a dotfile must have been left alone to be saved while the box runs.
+	saveQuiet = time.Second
+	// lastSavePatience keeps shared storage that hangs from holding the GPUs.
+	lastSavePatience = 10 * time.Second
+)
 
 // home is what the runner remembers of the home.
 type home struct {
-	opened time.Time
+	// closing asks for the last save of the dotfiles, and saved answers. Both are nil if none are saved.
+	closing chan struct{}
+	saved   chan error
 }
 
 // setUpHome touches only the top of the home, so a start takes the same time
 // whatever is in it.
 func (r *runner) setUpHome() error {
-	a := &r.account
-	r.home.opened = time.Now()
-	if err := errors.Join(os.MkdirAll(wire.UserDir, 0o700), os.Chown(wire.UserDir, a.uid, a.gid)); err != nil || r.info.Load().Terms.Reader {
-		return err
+	a, info := &r.account, r.info.Load()
+	if err := os.MkdirAll(wire.UserDir, 0o700); err != nil {
+		return fmt.Errorf("making the user's private folder: %w", err)
+	}
+	if err := os.Chown(wire.UserDir, a.uid, a.gid); err != nil {
+		return fmt.Errorf("giving the user their private folder: %w", err)
+	}
+	if info.Terms.Reader {
+		return nil
 	}
 	// Shared storage may not be there, or may not allow these.
-	_, _, _ = os.Chown(keys.PersonalDir, a.uid, a.gid), os.Chown(keys.Scratch, a.uid, a.gid), os.Chmod(keys.CompilerCacheDir, 0o777)
+	_ = os.Chown(keys.PersonalDir, a.uid, a.gid)
+	_ = os.Chown(keys.Scratch, a.uid, a.gid)
+	_ = os.Chmod(keys.CompilerCacheDir, 0o777)
 	if err := os.Chown(keys.Home, a.uid, a.gid); err != nil {
-		return err
+		return fmt.Errorf("giving the user their home: %w", err)
 	}
-	if _, err := os.Lstat(homeMarker); err == nil {
-		return nil
-	}
-	return a.asUser(func() error {
-		return errors.Join(os.Chmod(keys.Home, 0o755), copyMissing(dotfilesDir, keys.Home), copyMissing("/etc/skel", keys.Home), os.Mkdir(homeMarker, 0o700))
-	})
-}
-
-// closeHome saves the dotfiles that were changed, and puts all that
-// was written on the disk, where the snapshot will find it.
-func (r *runner) closeHome() {
-	err := r.account.asUser(func() (err error) {
-		if _, missing := os.Stat(keys.PersonalDir); missing != nil {
-			return nil //nolint:nilerr // There is nowhere to save them.
-		}
-		for _, name := range dotfiles {
-			path := filepath.Join(keys.Home, name)
-			if info, missing := os.Lstat(path); missing == nil && info.Mode().IsRegular() && info.ModTime().After(r.home.opened) {
-				data, readErr := os.ReadFile(path)
-				if err = errors.Join(err, readErr); readErr == nil {
-					err = errors.Join(err, writeFile(filepath.Join(dotfilesDir, name), string(data), info.Mode().Perm()))
-				}
-			}
-		}
-		return err
-	})
-	if home, openErr := os.Open(keys.Home); openErr == nil && r.info.Load().HasDisk() {
-		err = errors.Join(err, unix.Syncfs(int(home.Fd())), home.Close())
+	files := dotfiles.InBox(info)
+	err := a.asUser(files.Open)
+	// Edits are worth saving even in a home that lacks some of its first files.
+	if files.CanSave() {
+		r.home = home{closing: make(chan struct{}), saved: make(chan error, 1)}
+		go r.saveDotfiles(files)
 	}
 	if err != nil {
-		log.Printf("closing the home: %v", err)
+		return fmt.Errorf("giving the home its first files: %w", err)
+	}
+	return nil
+}
+
+// saveDotfiles saves the edited ones every so often, and once more when the home is closed.
+func (r *runner) saveDotfiles(files dotfiles.Home) {
+	save := func(quiet time.Duration) error {
+		return r.account.asUser(func() error { return files.Save(quiet) })
+	}
+	told := false
+	for {
+		select {
+		case <-r.home.closing:
+			r.home.saved <- save(0)
+			return
+		case <-time.After(saveInterval):
+		}
+		err := save(saveQuiet)
+		if err != nil && !told {
+			notice("Not all of your dotfiles could be saved: %v", err)
+		}
+		told = err != nil
 	}
 }
 
-// copyMissing copies a folder's contents, and replaces nothing.
-func copyMissing(from, to string) error {
-	err := filepath.WalkDir(from, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		relative, _ := filepath.Rel(from, path) // The path is under from.
-		target := filepath.Join(to, relative)
-		info, err := entry.Info()
-		if _, exists := os.Lstat(target); err != nil || exists == nil {
-			return err
-		}
-		switch {
-		case entry.IsDir():
-			return os.Mkdir(target, info.Mode().Perm())
-		case entry.Type() == fs.ModeSymlink:
-			link, err := os.Readlink(path)
-			return errors.Join(err, os.Symlink(link, target))
-		case entry.Type().IsRegular():
-			data, err := os.ReadFile(path)
-			if err != nil {
-				return err
-			}
-			return os.WriteFile(target, data, info.Mode().Perm())
-		}
-		return nil
-	})
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+// closeHome saves the last edits to dotfiles, and puts all that
+// was written on the disk, where the snapshot will find it.
+func (r *runner) closeHome() {
+	if r.home.closing != nil {
+		close(r.home.closing)
 	}
-	return err
+	// The disk does not wait for shared storage, which may hang.
+	if r.info.Load().HasDisk() {
+		if err := syncHome(); err != nil {
+			log.Printf("writing the home to its disk: %v", err)
+		}
+	}
+	if r.home.saved == nil {
+		return
+	}
+	select {
+	case err := <-r.home.saved:
+		if err != nil {
+			log.Printf("not all dotfiles could be saved: %s", printable(err.Error()))
+		}
+	case <-time.After(lastSavePatience):
+		log.Printf("the dotfiles could not be saved within %s", lastSavePatience)
+	}
+}
+
+func syncHome() error {
+	dir, err := os.Open(keys.Home)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return unix.Syncfs(int(dir.Fd()))
 }

@@ -38,7 +38,19 @@ func (r *runner) prepare() (restarted bool) {
 }
 
 func writeFile(path, text string, mode os.FileMode) error {
-	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), mode))
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return fmt.Errorf("making the folder for %s: %w", path, err)
+	}
+	return os.WriteFile(path, []byte(text), mode)
+}
+
+// readImageFile reads a file that an image need not have.
+func readImageFile(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return "", nil
+	}
+	return string(data), err
 }
 
 // emptySharedMemory frees what dead processes left, which still counts against the pod.
@@ -69,15 +81,25 @@ func (r *runner) setUpGang() error {
 	}
 	// ssh refuses a key that others can read, as a mounted one is.
 	identity, knownHosts := filepath.Join(wire.UserDir, "gang-key"), filepath.Join(keys.SharedDir, "gang-known-hosts")
+	if err := writeFile(keys.Hostfile, hostfile.String(), 0o644); err != nil {
+		return fmt.Errorf("writing the gang's hostfile: %w", err)
+	}
+	if err := writeFile(knownHosts, "gang "+string(ssh.MarshalAuthorizedKey(key.PublicKey())), 0o644); err != nil {
+		return fmt.Errorf("writing the gang's host key: %w", err)
+	}
+	if err := r.account.asUser(func() error { return writeFile(identity, string(pem), 0o600) }); err != nil {
+		return fmt.Errorf("writing the gang's key: %w", err)
+	}
 	const systemConfig = "/etc/ssh/ssh_config"
-	imageConfig, _ := os.ReadFile(systemConfig) // An image need not have one.
+	imageConfig, err := readImageFile(systemConfig)
+	if err != nil {
+		return fmt.Errorf("reading the image's ssh_config: %w", err)
+	}
 	config := fmt.Sprintf("Host%s\n  Port %d\n  IdentityFile %s\n  IdentitiesOnly yes\n  HostKeyAlias gang\n  GlobalKnownHostsFile %s\n"+
 		"  UserKnownHostsFile /dev/null\n  StrictHostKeyChecking yes\n  ConnectionAttempts 10\nHost *\n%s",
 		hosts.String(), keys.GangSSHPort, identity, knownHosts, imageConfig)
-	return errors.Join(
-		writeFile(keys.Hostfile, hostfile.String(), 0o644),
-		writeFile(knownHosts, "gang "+string(ssh.MarshalAuthorizedKey(key.PublicKey())), 0o644),
-		r.account.asUser(func() error { return writeFile(identity, string(pem), 0o600) }),
-		writeFile(systemConfig, config, 0o644),
-	)
+	if err := writeFile(systemConfig, config, 0o644); err != nil {
+		return fmt.Errorf("adding the gang to ssh_config: %w", err)
+	}
+	return nil
 }
