@@ -76,11 +76,11 @@ func TestTheManualsRuleKeepsATeamApart(t *testing.T) {
 	var names v1alpha1.UserNames
 	Check(t, yaml.UnmarshalStrict([]byte(example), &names))
 	const role = "arn:aws:sts::123456789012:assumed-role/AWSReservedSSO_Research_0123456789abcdef/"
-	tm.shorten(names, role+"user3@example.com", "owner: user3\n")
-	owner, guest := tm.login(role+"user3@example.com"), tm.login(role+"user4@example.com")
+	tm.shorten(names, role+"user5@example.com", "owner: user5\n")
+	owner, guest := tm.login(role+"user5@example.com"), tm.login(role+"user6@example.com")
 	owner.take("box")
-	guest.GPU("cancel user3/box").Expect(1, "only its owner, user3")
-	if own := guest.take("box"); own.Owner != "user4" {
+	guest.GPU("cancel user5/box").Expect(1, "only its owner, user5")
+	if own := guest.take("box"); own.Owner != "user6" {
 		t.Errorf("got %+v", own)
 	}
 }
