@@ -45,7 +45,7 @@ linters:
             - {pkg: github.com/kubectl-gpu/kubectl-gpu, desc: see the table in docs/architecture.md}
           allow: [github.com/kubectl-gpu/kubectl-gpu/api]
         standard-library-only:
-          files: ["${config-path}/api/keys/*", "${config-path}/api/ranked/*", "${config-path}/api/tree/tree.go"]
+          files: ["${config-path}/api/keys/*", "${config-path}/api/ranked/*", "${config-path}/api/tree/*", "!$test"]
           allow: [$gostd]
         plugin:
           files: ["${config-path}/plugin/**"]
@@ -90,6 +90,7 @@ linters:
           allow:
             - github.com/kubectl-gpu/kubectl-gpu/api/keys
             - github.com/kubectl-gpu/kubectl-gpu/api/ranked
+            - github.com/kubectl-gpu/kubectl-gpu/api/results
             - github.com/kubectl-gpu/kubectl-gpu/api/tree
             - github.com/kubectl-gpu/kubectl-gpu/sidecar
   exclusions:

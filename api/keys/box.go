@@ -69,8 +69,9 @@ func Hostname(reservation string, rank int) string {
 // Exit is the runner's termination message, as JSON.
 type Exit struct {
 	Cause ExitCause `json:"cause"`
-	// Status is the exit status of the pod's command, when Cause is CommandEnded.
-	Status int `json:"status,omitempty"`
+	// Status is the exit status of the pod's command, when Cause is CommandEnded or Exited is set.
+	Status int  `json:"status,omitempty"`
+	Exited bool `json:"exited,omitempty"`
 	Memory
 }
 
@@ -80,30 +81,6 @@ type Memory struct {
 	OOMKills    int       `json:"oomKills,omitempty"`
 	LastOOMKill time.Time `json:"lastOOMKill,omitzero"`
 }
-
-// Job is what `submit` asks of `kubectl-gpu-box job`, as JSON.
-type Job struct {
-	// Words are as for `connect`: one is a shell command line.
-	Words []string `json:"words"`
-	// Packed is set when the job's files are in JobInputDir, and Upload when the
-	// plugin will bring them.
-	Packed bool `json:"packed,omitempty"`
-	Upload bool `json:"upload,omitempty"`
-	// Attached is set when the plugin means to stay for the results.
-	Attached bool `json:"attached,omitempty"`
-}
-
-// JobInputDir holds a small job's files, as a gzipped tree stream in numbered parts.
-const JobInputDir = OwnDir + "/job"
-
-// JobDir returns the folder, below the home, that holds a job's JobWork and JobLog.
-func JobDir(id string) string { return "jobs/" + id }
-
-// What a job's folder holds.
-const (
-	JobWork = "work"
-	JobLog  = "log"
-)
 
 // ExitCause says why the runner stopped.
 type ExitCause string

@@ -29,6 +29,8 @@ type Terms struct {
 	Grace    Seconds   `json:"grace"`
 	Teardown Seconds   `json:"teardown"`
 	Warnings []Seconds `json:"warnings,omitempty"`
+	// Collect is the part of Teardown in which a job's box gathers and hands over its files.
+	Collect Seconds `json:"collect,omitempty"`
 	// HardLimit is the longest that the box may run, extensions included.
 	HardLimit Seconds `json:"hardLimit"`
 	// MaxAhead is the policy's for this owner. It is zero in format version 1.
@@ -39,6 +41,8 @@ type Terms struct {
 	DiskID string `json:"diskID,omitempty"`
 	// Reader marks a box that only shows a disk's files, and cannot change them.
 	Reader bool `json:"reader,omitempty"`
+	// SharedFolder marks a job whose folder is on shared storage, where all its ranks have it.
+	SharedFolder bool `json:"sharedFolder,omitempty"`
 	// Repo is cloned into the home, at Ref.
 	Repo string `json:"repo,omitempty"`
 	Ref  string `json:"ref,omitempty"`
@@ -52,6 +56,17 @@ type Terms struct {
 	Profiling bool `json:"profiling,omitempty"`
 	// Spot lets it use nodes that the cloud can take back.
 	Spot bool `json:"spot,omitempty"`
+}
+
+// StoresJob reports whether a job's folder outlasts its box.
+func (t Terms) StoresJob() bool { return t.DiskID != "" || t.SharedFolder }
+
+// JobDir returns the path of the folder of a job with these terms.
+func (t Terms) JobDir(id string) string {
+	if t.SharedFolder {
+		return PersonalDir + "/" + JobDir(id)
+	}
+	return Home + "/" + JobDir(id)
 }
 
 // Seconds is a duration that reads as a whole number of seconds in JSON.
@@ -73,7 +88,7 @@ func ParseTerms(value string) (Terms, error) {
 		return Terms{}, fmt.Errorf("annotation %s: %w", TermsKey, err)
 	}
 	if t.Count < 1 || t.Members < 1 || t.Members > MaxMembers || t.Count%t.Members != 0 ||
-		(t.Duration <= 0 && t.Until.IsZero()) || min(t.Duration, t.Startup, t.Grace, t.Teardown, t.HardLimit) < 0 {
+		(t.Duration <= 0 && t.Until.IsZero()) || min(t.Duration, t.Startup, t.Grace, t.Teardown, t.Collect, t.HardLimit) < 0 {
 		return Terms{}, errors.New("annotation " + TermsKey + ": count, members or times are out of range")
 	}
 	return t, nil

@@ -125,6 +125,7 @@ func From(pods []*corev1.Pod) (*Live, error) {
 	if !l.State.Final() {
 		l.Notices = keys.Notices(first.Annotations)
 	}
+	l.ExitStatus = l.exitStatus()
 	return l, nil
 }
 
@@ -162,14 +163,15 @@ func (l *Live) LatestEnd() time.Time {
 func (l *Live) Options() v1alpha1.Options {
 	first := l.First()
 	options := v1alpha1.Options{
-		Seconds:   int64(l.Terms.Duration),
-		Jupyter:   l.Terms.Jupyter,
-		Profiling: l.Terms.Profiling,
-		Spot:      l.Terms.Spot,
-		Job:       slices.Equal(first.Spec.Containers[0].Args[:min(2, len(first.Spec.Containers[0].Args))], JobCommand),
-		Repo:      l.Terms.Repo,
-		Ref:       l.Terms.Ref,
-		SSHKeys:   keys.Lines(first.Annotations[keys.SSHKeys]),
+		Seconds:      int64(l.Terms.Duration),
+		Jupyter:      l.Terms.Jupyter,
+		Profiling:    l.Terms.Profiling,
+		Spot:         l.Terms.Spot,
+		Job:          l.isJob(),
+		SharedFolder: l.Terms.SharedFolder,
+		Repo:         l.Terms.Repo,
+		Ref:          l.Terms.Ref,
+		SSHKeys:      keys.Lines(first.Annotations[keys.SSHKeys]),
 	}
 	if until := l.Terms.Until; !until.IsZero() {
 		options.Seconds = int64(until.Sub(cmp.Or(l.Terms.At, l.CreatedAt.Time)).Seconds())
@@ -185,12 +187,12 @@ func (l *Live) Options() v1alpha1.Options {
 	return options
 }
 
-// JobCommand is the command of a pod that `submit` makes. A keys.Job follows it.
-var JobCommand = []string{keys.BoxBinary, "job"}
-
 // LogsName returns the name of the Secret that keeps the ends of a user's logs,
 // by reservation UID and rank, and of the Role that lets them read it.
 func LogsName(user string) string { return keys.PrivateName(user, "logs") }
+
+// LogGone begins what the API gives, with status 200, for the log of a container that has been removed.
+const LogGone = "unable to retrieve container logs"
 
 // EnvSecret returns the name of the Secret that holds a pod's --env values.
 func EnvSecret(owner, pod string) string { return keys.PrivateName(owner, "env-"+pod) }

@@ -24,7 +24,7 @@ func NameTaken(name string) string {
 	return fmt.Sprintf("you already have a reservation named %s; choose another name, or end it with `kubectl gpu cancel %[1]s`", name)
 }
 
-// CommandFailed begins the reason of a failed job. Its exit status follows.
+// CommandFailed begins the reason of a pod whose own command failed. Its exit status follows.
 const CommandFailed = "its command exited with status "
 
 // NodeDeleted is the reason of the DisruptionTarget condition that the controller sets.

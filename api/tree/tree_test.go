@@ -4,9 +4,12 @@ import (
 	"archive/tar"
 	"bytes"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 	"testing/fstest"
 
@@ -93,4 +96,97 @@ func FuzzUnpackStaysInside(f *testing.F) {
 			t.Errorf("the stream wrote %v", entries)
 		}
 	})
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestWhatIsThereKeepsItsKindAndMode(t *testing.T) {
+	stream := packed(t, filepath.Join(folder(t, fstest.MapFS{"new": {Data: []byte("NEW")}}), "new"))
+	target := folder(t, fstest.MapFS{"private": {Data: []byte("OLD")}})
+	private, pipe := filepath.Join(target, "private"), filepath.Join(target, "pipe")
+	check(t, os.Chmod(private, 0o600))
+	check(t, syscall.Mkfifo(pipe, 0o600))
+	piped := make(chan []byte)
+	go func() {
+		data, _ := os.ReadFile(pipe)
+		piped <- data
+	}()
+	for path, want := range map[string]fs.FileMode{private: 0o600, pipe: fs.ModeNamedPipe | 0o600} {
+		check(t, Unpack(bytes.NewReader(stream), Target{Path: path}))
+		info, err := os.Stat(path)
+		check(t, err)
+		if info.Mode() != want {
+			t.Fatalf("%s became %v", path, info.Mode())
+		}
+	}
+	data, err := os.ReadFile(private)
+	if got := string(data) + string(<-piped); got != "NEWNEW" || err != nil {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestOneAwkwardEntryStopsNothingElse(t *testing.T) {
+	source := folder(t, fstest.MapFS{"a": {Data: []byte("A")}, "b/in": {Data: []byte("B")}, "c": {Data: []byte("C")}, "z": {Data: []byte("Z")}})
+	outside := t.TempDir()
+	target := folder(t, fstest.MapFS{"a/mine": {Data: []byte("M")}, "c": {Data: []byte("real"), Mode: fs.ModeSymlink}, "real": {}})
+	check(t, os.Symlink(outside, filepath.Join(target, "b")))
+	err := Unpack(bytes.NewReader(packed(t, source)), Target{Path: target, Name: "."})
+	if err == nil || !strings.Contains(err.Error(), `"a": a folder has that name`) || !strings.Contains(err.Error(), `"b/in"`) {
+		t.Errorf("got %v", err)
+	}
+	want := map[string]string{"a/mine": "M", "b": "-> " + outside, "c": "-> real", "real": "C", "z": "Z"}
+	if diff := cmp.Diff(want, contents(target)); diff != "" || len(contents(outside)) > 0 {
+		t.Error(diff, contents(outside))
+	}
+}
+
+// watcher calls a function before each read or write that it passes on.
+type watcher struct {
+	io.ReadWriter
+	look func()
+}
+
+func (w watcher) Read(p []byte) (int, error) {
+	w.look()
+	return w.ReadWriter.Read(p[:min(len(p), 512)])
+}
+
+func (w watcher) Write(p []byte) (int, error) {
+	w.look()
+	return w.ReadWriter.Write(p)
+}
+
+// A process can be killed at any moment, and then it cleans nothing up.
+func TestAFileNeverHasItsNameBeforeItIsWhole(t *testing.T) {
+	stream := packed(t, folder(t, fstest.MapFS{"a": {Data: make([]byte, 2000)}, "b": {}}))
+	target, wasSeen := t.TempDir(), false
+	check(t, Unpack(watcher{bytes.NewBuffer(stream), func() {
+		if data, exists := contents(target)["a"]; exists && len(data) != 2000 {
+			t.Fatalf("it has its name at %d bytes", len(data))
+		} else if exists {
+			wasSeen = true
+		}
+	}}, Target{Path: target, Name: "."}))
+	if !wasSeen {
+		t.Error("it was never seen")
+	}
+}
+
+func TestAFileThatShrinksIsLeftOutAndNamed(t *testing.T) {
+	source := folder(t, fstest.MapFS{"a": {Data: make([]byte, 4*bufferSize)}, "b": {Data: []byte("B")}})
+	var stream bytes.Buffer
+	err := Copy(watcher{&stream, func() { check(t, os.Truncate(filepath.Join(source, "a"), 0)) }}, source, nil)
+	if err == nil || !strings.Contains(err.Error(), `"a": it shrank`) {
+		t.Errorf("got %v", err)
+	}
+	target := t.TempDir()
+	check(t, Unpack(&stream, Target{Path: target, Name: "."}))
+	if diff := cmp.Diff(map[string]string{"b": "B"}, contents(target)); diff != "" {
+		t.Error(diff)
+	}
 }

@@ -102,7 +102,8 @@ type GPUPolicySpec struct {
 	// Startup is booked ahead of every box for attaching and pulling. Start-up
 	// time within it is not taken from the user's hours. The default is 10m.
 	Startup Duration `json:"startup,omitempty"`
-	// Teardown is booked after the grace, for the kubelet to free the GPUs. The
+	// Teardown is booked after the grace, for the kubelet to free the GPUs. A job
+	// gets as long again before it, to gather and hand over its files. The
 	// default is 30s.
 	Teardown Duration `json:"teardown,omitempty"`
 	// RecordRetention is how long a record is kept after its reservation ends.

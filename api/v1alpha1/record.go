@@ -60,6 +60,10 @@ type Reservation struct {
 	State State `json:"state"`
 	// Reason says why it waits, or why it ended.
 	Reason string `json:"reason"`
+	// ExitStatus is set once a job has ended and its programs have gone. It is 0 only
+	// if the job ran to its end and succeeded, or released its box.
+	// +optional
+	ExitStatus *int `json:"exitStatus,omitempty"`
 	// Nodes are in order of rank.
 	Nodes []string `json:"nodes"`
 	Disk  string   `json:"disk"`
@@ -128,9 +132,11 @@ type Options struct {
 	SSHKeys      []string             `json:"sshKeys,omitempty"`
 	NodeAffinity *corev1.NodeSelector `json:"nodeAffinity,omitempty"`
 	// Job is set for a reservation that `submit` made.
-	Job  bool   `json:"job,omitempty"`
-	Repo string `json:"repo,omitempty"`
-	Ref  string `json:"ref,omitempty"`
+	Job bool `json:"job,omitempty"`
+	// SharedFolder is set for a job whose folder is on shared storage.
+	SharedFolder bool   `json:"sharedFolder,omitempty"`
+	Repo         string `json:"repo,omitempty"`
+	Ref          string `json:"ref,omitempty"`
 	// EnvNames lists the --env variables. Their values are not kept.
 	EnvNames []string `json:"envNames,omitempty"`
 }

@@ -1037,6 +1037,11 @@ func (in *Reservation) DeepCopyInto(out *Reservation) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.ExitStatus != nil {
+		in, out := &in.ExitStatus, &out.ExitStatus
+		*out = new(int)
+		**out = **in
+	}
 	if in.Nodes != nil {
 		in, out := &in.Nodes, &out.Nodes
 		*out = make([]string, len(*in))

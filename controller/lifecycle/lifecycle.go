@@ -123,6 +123,12 @@ func (c *Controller) reconcile(ctx context.Context, request reconcile.Request) (
 	// A pod that exists takes the place of a deleted one of the same rank.
 	pods := append(c.recall(request), existing...)
 	if len(pods) == 0 || len(existing) == 0 && record.Reservation.State.Final() {
+		// A pod that is deleted can go before a pass has seen it stop.
+		if last, err := reservation.From(pods); err == nil {
+			if err := c.addLastWords(ctx, record, last); err != nil {
+				return reconcile.Result{}, err
+			}
+		}
 		c.forget(request)
 		return c.settleRecord(ctx, record)
 	}
@@ -148,7 +154,10 @@ func (c *Controller) reconcile(ctx context.Context, request reconcile.Request) (
 	if len(existing) > 0 && !slices.ContainsFunc(existing, isPinned) {
 		return reconcile.Result{}, c.pin(ctx, existing, live.State, live.Reason)
 	}
-	if err := errors.Join(c.spread(ctx, existing, live), c.saveRecord(ctx, record, live)); err != nil {
+	// Neither of these needs the other, and pods are deleted only after both.
+	spreadErr := c.spread(ctx, existing, live)
+	saveErr := c.saveRecord(ctx, record, live)
+	if err := errors.Join(spreadErr, saveErr); err != nil {
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{}, c.deletePods(ctx, live, existing)

@@ -38,8 +38,7 @@ func (c *Controller) saveLog(ctx context.Context, live *reservation.Live, pod *c
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
 	tail, err := c.Core.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: pod.Spec.Containers[0].Name, TailLines: new(int64(tailLines))}).DoRaw(ctx)
-	// For a log that has gone, the API answers 200 with its complaint as the body.
-	if err != nil || len(tail) == 0 || bytes.HasPrefix(tail, []byte("unable to retrieve container logs")) {
+	if err != nil || len(tail) == 0 || bytes.HasPrefix(tail, []byte(reservation.LogGone)) {
 		return
 	}
 	// The key sorts by age.

@@ -1,7 +1,10 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
+	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -33,13 +36,7 @@ func (c *Controller) saveRecord(ctx context.Context, record *v1alpha1.Reservatio
 	old, now := record.Reservation, live.Reservation
 	switch {
 	case old.State.Final():
-		// The runner's count comes with its last words, after the outcome.
-		kills := live.History(nil).OOMKills
-		if len(kills) == 0 || equality.Semantic.DeepEqual(kills, record.History.OOMKills) {
-			return nil
-		}
-		record.History.OOMKills = kills
-		return c.Client.Update(ctx, record)
+		return c.addLastWords(ctx, record, live)
 	case record.Name == "":
 		record.Namespace, record.Name = live.First().Namespace, string(live.UID)
 	case now.State == v1alpha1.Starting: // Soon over, so not worth a write.
@@ -69,6 +66,33 @@ func (c *Controller) saveRecord(ctx context.Context, record *v1alpha1.Reservatio
 		c.Events.Eventf(live.First(), record, kind, string(now.State), "Recording", "%.900s", reservation.EndReason(now.State, now.Reason))
 	}
 	return nil
+}
+
+// addLastWords adds to a closed record what the runner says as it exits, which is after the outcome.
+func (c *Controller) addLastWords(ctx context.Context, record *v1alpha1.ReservationRecord, live *reservation.Live) error {
+	before := record.DeepCopy()
+	if kills := live.History(nil).OOMKills; len(kills) > 0 {
+		record.History.OOMKills = kills
+	}
+	record.Reservation.ExitStatus = cmp.Or(record.Reservation.ExitStatus, live.ExitStatus)
+	if equality.Semantic.DeepEqual(before, record) {
+		return nil
+	}
+	return c.Client.Update(ctx, record)
+}
+
+// statusWithoutPods returns the exit status of a job whose record has none. Either its
+// pods went unseen, or the record is of format version 1, which has only the reason.
+func statusWithoutPods(r *v1alpha1.Reservation) int {
+	if r.State == v1alpha1.Completed {
+		return 0
+	}
+	text, commandFailed := strings.CutPrefix(r.Reason, reservation.CommandFailed)
+	status, err := strconv.Atoi(text)
+	if commandFailed && err == nil {
+		return status
+	}
+	return reservation.Unfinished
 }
 
 func (c *Controller) write(ctx context.Context, record *v1alpha1.ReservationRecord, before v1alpha1.State) (err error) {
@@ -103,6 +127,9 @@ func (c *Controller) settleRecord(ctx context.Context, record *v1alpha1.Reservat
 	switch {
 	case record.Name == "":
 		return reconcile.Result{}, nil
+	case r.State.Final() && record.Options.Job && r.ExitStatus == nil:
+		r.ExitStatus = new(statusWithoutPods(r))
+		return reconcile.Result{}, c.Client.Update(ctx, record)
 	case r.State.Final() && r.EndedAt != nil:
 		var policies v1alpha1.GPUPolicyList
 		if err := c.Client.List(ctx, &policies); err != nil {

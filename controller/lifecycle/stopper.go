@@ -69,7 +69,8 @@ func (s *Stopper) Reconcile(ctx context.Context, request reconcile.Request) (rec
 		s.firstSeenOver.Delete(request)
 		return at(next, now), nil
 	}
-	if killAt := s.endOf(request, live, record).Add(live.Terms.Grace.D() + overstay); now.Before(killAt) {
+	killAt := s.endOf(request, live, record).Add(live.Terms.Grace.D() + live.Terms.Collect.D() + overstay)
+	if now.Before(killAt) {
 		return at(killAt, now), nil
 	}
 	for _, pod := range running {

@@ -64,7 +64,8 @@ func Changed(before v1alpha1.State, r *v1alpha1.Reservation, now time.Time) {
 // Freed counts the clearing away of an expired box.
 func Freed(live *reservation.Live, now time.Time) {
 	if live.State == v1alpha1.Expired && live.ExpiresAt != nil {
-		expiryLag.WithLabelValues(live.Type).Observe(max(now.Sub(live.ExpiresAt.Time)-live.Terms.Grace.D(), 0).Seconds())
+		allowed := live.Terms.Grace.D() + live.Terms.Collect.D()
+		expiryLag.WithLabelValues(live.Type).Observe(max(now.Sub(live.ExpiresAt.Time)-allowed, 0).Seconds())
 	}
 }
 

@@ -1,6 +1,7 @@
 package journeys
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 	"testing"
@@ -103,4 +104,37 @@ spec:
 	}
 	// The sandbox's kubelets have Kubernetes' default, which is no limit.
 	u.As("admin").GPU("doctor").Expect(0, "no limit on a pod's processes", "podPidsLimit")
+}
+
+// trainer saves a moment after SIGTERM, and says how many it got and whether its worker was still there.
+// It is bash under another name, so that it is not taken for a script.
+const trainer = `#!/bin/bash
+exec -a train bash -c 'sleep 1000 & worker=$!; signals=0; trap "signals=\$((signals + 1))" TERM; touch ready.$0
+until [ $signals != 0 ]; do sleep 0.1; done; sleep 1; kill -0 $worker && echo saved after $signals; kill $worker' "$1"
+`
+
+func TestEveryWayOfStartingAProgramLetsItSave(t *testing.T) {
+	p := withSSH(world.Namespace(t))
+	p.withGrace(nil)
+	p.Reserve("box -t h100 --disk default --image %s", tools.Name)
+	p.sh("cat > train; chmod +x train; mkdir saved").Input(trainer).Expect(0)
+	ways := map[string]string{
+		"plain":     "exec ./train plain > saved/plain",
+		"tmux":      `LANG=C.utf8 tmux new -d "./train tmux > saved/tmux"`,
+		"piped":     "./train piped | cat | tee saved/piped",
+		"wrapped":   "./train wrapped > /tmp/a; sleep 0.5; cp /tmp/a saved/wrapped",
+		"cleaned":   "trap 'rm -r /tmp/b' EXIT; mkdir /tmp/b; ./train cleaned > /tmp/b/c; cp /tmp/b/c saved/cleaned",
+		"forwarded": "./train forwarded > saved/forwarded & trap 'kill $!; wait' TERM; wait",
+		"looped":    "for i in 1 2; do ./train looped >> saved/looped; done",
+		"mpirun":    "mpirun -np 1 ./train mpirun > saved/mpirun",
+	}
+	want := map[string]string{}
+	for name, line := range ways {
+		p.sh(line).Background()
+		want[name] = "saved after 1\n"
+	}
+	p.sh(fmt.Sprintf("until [ $(ls ready.* | wc -l) = %d ]; do sleep 0.1; done", len(ways))).Expect(0)
+	p.GPU("cancel box").Expect(0)
+	p.GPU("cp default:saved .").Expect(0)
+	p.hasFiles("saved", want)
 }

@@ -5,12 +5,12 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
-	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	. "github.com/kubectl-gpu/kubectl-gpu/e2e/harness"
 )
 
-func TestALargeJobSparesNewerLocalFiles(t *testing.T) {
+func TestALargeJobKeepsBothSidesOfAClash(t *testing.T) {
 	t.Parallel()
 	p := withSSH(world.Namespace(t))
 	large := make([]byte, 8<<20)
@@ -21,8 +21,8 @@ func TestALargeJobSparesNewerLocalFiles(t *testing.T) {
 	job.Await("too large to go with the request", "waiting")
 	p.Write("project/notes", "mine")
 	p.sh("touch /workspace/go").Expect(0)
-	job.Expect(0, "Kept your newer notes")
-	if p.Read("project/notes") != "mine" || p.Read("project/copy") != string(large) {
+	job.Expect(0, `"notes" is kept as "project/notes.box"`)
+	if p.Read("project/notes")+p.Read("project/notes.box") != "minejob\n" || p.Read("project/copy") != string(large) {
 		t.Error("the results are wrong")
 	}
 }
@@ -44,15 +44,60 @@ func TestAJobOutlivesItsClient(t *testing.T) {
 	}
 }
 
-// It takes every H100, so it is not parallel.
-func TestOneFailedRankEndsTheJob(t *testing.T) {
+// endsWith checks that a job's outcome is the same by the routes that are left once it has ended.
+func (p *person) endsWith(name string, status int, texts ...string) {
+	p.T.Helper()
+	if shown := p.Show(name).ExitStatus; shown == nil || *shown != status {
+		p.T.Errorf("show gives the status %v, want %d", shown, status)
+	}
+	p.GPU("logs -f "+name).Expect(status, texts...)
+	p.Gone(name)
+	p.GPU("logs -f "+name).Expect(status, texts...)
+}
+
+func TestAJobThatSavesAsItsTimeRunsOutHasNotSucceeded(t *testing.T) {
+	t.Parallel()
 	p := withSSH(world.Namespace(t))
-	p.Write("project/run.sh", `echo "rank $NODE_RANK of $NNODES" | tee result; test $NODE_RANK = 0 && exec sleep 1000; sleep 1; exit 7`)
-	p.GPU("submit job -t h100 -g 16 --sync project -- sh run.sh").Expect(7, "rank 0 of 2", "rank 1 of 2")
-	if got := p.Read("project/result") + p.Read("project/rank-1/result"); got != "rank 0 of 2\nrank 1 of 2\n" {
+	p.Write("project/run.sh", `trap 'echo saved | tee checkpoint; exit 0' TERM; echo working; sleep 1000 & wait`)
+	job := p.GPU("submit job -t h100 --disk none --duration 15s --sync project -- sh run.sh").Background()
+	job.Await("working")
+	follower := p.GPU("logs -f job").Background()
+	for _, route := range []*Command{job, follower} {
+		route.Expect(1, "working\nsaved\n", "its time ran out")
+	}
+	p.endsWith("job", 1, "saved\n", "its time ran out")
+	if got := p.Read("project/checkpoint"); got != "saved\n" {
 		t.Errorf("got %q", got)
 	}
-	p.Becomes("job", v1alpha1.Failed, "status 7")
+}
+
+func TestLogsGivesTheLogAndTheStatusAtEveryMomentOfTheEnd(t *testing.T) {
+	t.Parallel()
+	p := withSSH(world.Namespace(t))
+	p.GPU("submit job -t h100 --disk none --detach --", `echo first; until test -e /workspace/go; do sleep 0.1; done; sleep 0.5; echo last; exit 4`).Expect(0)
+	p.Sees("logs job", "first")
+	p.sh("touch /workspace/go").Expect(0)
+	var followers []*Command
+	for len(p.Pods("job")) > 0 && len(followers) < 40 {
+		followers = append(followers, p.GPU("logs -f job").Background())
+		time.Sleep(300 * time.Millisecond)
+	}
+	for _, follower := range followers {
+		follower.Expect(4, "first\nlast\n")
+	}
+	p.endsWith("job", 4, "first\nlast\n")
+}
+
+func TestTheLogNeverKillsAJobAndNamesWhatDid(t *testing.T) {
+	t.Parallel()
+	p := withSSH(world.Namespace(t))
+	p.Reserve("box -t b200-mig-1g --disk default")
+	p.GPU("submit job -t b200-mig-1g --detach --if-disk-busy wait --", "seq 100000 && echo survived; tail /dev/zero").Expect(0)
+	folder := "jobs/" + p.Show("job").ID
+	p.GPU("connect box --", "mkdir -p "+folder+"; ln -s /dev/full "+folder+"/log").Expect(0)
+	follower := p.GPU("logs -f job").Background()
+	p.GPU("cancel box").Expect(0)
+	follower.Expect(137, "no space left on device", "100000\nsurvived\n", "kubectl gpu: Out of memory: ")
 }
 
 func TestDebugExplainsAFailedMount(t *testing.T) {

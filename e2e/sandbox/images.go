@@ -103,6 +103,12 @@ func (c *Cluster) ctr(ctx context.Context, node string, args ...string) *exec.Cm
 	return cmd
 }
 
+// KillContainer sends SIGKILL to a container's first process.
+func (c *Cluster) KillContainer(ctx context.Context, node, id string) error {
+	_, err := output(c.ctr(ctx, node, "tasks", "kill", "--signal=KILL", id))
+	return err
+}
+
 // HasImage reports whether a node has an image.
 func (c *Cluster) HasImage(ctx context.Context, node, image string) bool {
 	names, _ := output(c.ctr(ctx, node, "images", "list", "--quiet"))

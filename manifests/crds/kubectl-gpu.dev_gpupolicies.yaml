@@ -572,7 +572,8 @@ spec:
                 type: string
               teardown:
                 description: |-
-                  Teardown is booked after the grace, for the kubelet to free the GPUs. The
+                  Teardown is booked after the grace, for the kubelet to free the GPUs. A job
+                  gets as long again before it, to gather and hand over its files. The
                   default is 30s.
                 minLength: 2
                 pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$

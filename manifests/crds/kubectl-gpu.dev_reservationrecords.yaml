@@ -232,6 +232,10 @@ spec:
                 description: Seconds is the duration that was asked for.
                 format: int64
                 type: integer
+              sharedFolder:
+                description: SharedFolder is set for a job whose folder is on shared
+                  storage.
+                type: boolean
               spot:
                 type: boolean
               sshKeys:
@@ -262,6 +266,11 @@ spec:
               endedAt:
                 format: date-time
                 type: string
+              exitStatus:
+                description: |-
+                  ExitStatus is set once a job has ended and its programs have gone. It is 0 only
+                  if the job ran to its end and succeeded, or released its box.
+                type: integer
               expectedStart:
                 format: date-time
                 type: string

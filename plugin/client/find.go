@@ -174,6 +174,8 @@ func (c *Client) NotUp(box *Box) error {
 		return fmt.Errorf("%s is still queued, and promised to start by %s; `kubectl gpu show %[1]s` has its expected start", name, human.Moment(box.StartBy.Time, now))
 	case box.State == v1alpha1.Queued:
 		return fmt.Errorf("%s is still queued; `kubectl gpu show %[1]s` says why", name)
+	case box.State == v1alpha1.Expired && box.ExpiresAt != nil && box.Options.Job:
+		return fmt.Errorf("%s expired at %s: %s", name, human.Moment(box.ExpiresAt.Time, now), box.Reason)
 	case box.State == v1alpha1.Expired && box.ExpiresAt != nil:
 		return fmt.Errorf("%s expired at %s; for another like it, run: kubectl gpu reserve --like %[1]s", name, human.Moment(box.ExpiresAt.Time, now))
 	}

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -112,7 +113,10 @@ func merge(pods []corev1.Pod, records []v1alpha1.ReservationRecord) []*Box {
 		switch box := byUID[record.Reservation.UID]; {
 		case !record.Reservation.State.Final():
 		case box != nil:
+			// The pod has a job's status a moment before the record does.
+			status := cmp.Or(record.Reservation.ExitStatus, box.ExitStatus)
 			box.Reservation, box.History = record.Reservation, record.History
+			box.ExitStatus = status
 		default:
 			boxes = append(boxes, &Box{Reservation: record.Reservation, Options: record.Options, History: record.History})
 		}

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -30,30 +31,58 @@ func (c *Client) Log(ctx context.Context, box *Box, rank int, options corev1.Pod
 	if box.Live != nil && rank < len(box.Live.Pods) && box.Live.Pods[rank] != nil && reservation.HasRun(box.Live.Pods[rank]) {
 		pod := box.Live.Pods[rank]
 		options.Container = pod.Spec.Containers[0].Name
-		stream, err := c.openLog(ctx, pod, &options)
-		if err == nil {
-			defer stream.Close()
-			_, err = io.Copy(w, stream)
-			return true, err
-		}
-		if !box.State.Final() {
-			return false, err
+		began, err := c.copyLog(ctx, pod, &options, w)
+		if began || !box.State.Final() {
+			return began, err
 		}
 	}
-	saved, err := c.Core.CoreV1().Secrets(c.Namespace).Get(ctx, reservation.LogsName(c.User), metav1.GetOptions{})
-	// The right to read the Secret comes with its first entry.
+	var tail []byte
+	// The right to read the Secret comes with its first entry, and takes a moment to hold.
+	isJustOver := c.Owns(box) && box.StartedAt != nil && (box.EndedAt == nil || c.Now().Sub(box.EndedAt.Time) < time.Minute)
+	mayCome := func(err error) bool { return isJustOver && apierrors.IsForbidden(err) }
+	err = retry.OnError(roleRetry, mayCome, func() (err error) {
+		tail, err = c.savedTail(ctx, box, rank)
+		return err
+	})
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		return false, nil
 	}
 	if err != nil {
 		return false, err
 	}
+	_, err = w.Write(tail)
+	return false, err
+}
+
+func (c *Client) savedTail(ctx context.Context, box *Box, rank int) ([]byte, error) {
+	saved, err := c.Core.CoreV1().Secrets(c.Namespace).Get(ctx, reservation.LogsName(c.User), metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
 	for key, tail := range saved.Data {
 		if strings.HasSuffix(key, fmt.Sprintf("_%s_%d", box.UID, rank)) {
-			_, err = w.Write(tail)
+			return tail, nil
 		}
 	}
-	return false, err
+	return nil, nil
+}
+
+// copyLog copies a pod's log, and reports whether there was one.
+func (c *Client) copyLog(ctx context.Context, pod *corev1.Pod, options *corev1.PodLogOptions, w io.Writer) (began bool, err error) {
+	stream, err := c.openLog(ctx, pod, options)
+	if err != nil {
+		return false, err
+	}
+	defer stream.Close()
+	log := bufio.NewReader(stream)
+	if !options.Follow {
+		start, _ := log.Peek(len(reservation.LogGone)) // A shorter log is no complaint.
+		if string(start) == reservation.LogGone {
+			return false, fmt.Errorf("the log of pod %s has gone", pod.Name)
+		}
+	}
+	_, err = io.Copy(w, log)
+	return true, err
 }
 
 // roleRetry is far longer than the controller takes to add a login to a box's Role.

@@ -149,7 +149,7 @@ func (c *Client) addJob(pod *corev1.Pod, r Request) {
 	job, _ := json.Marshal(r.Job) // Strings always encode.
 	workspace := &pod.Spec.Containers[0]
 	// Kubernetes expands $(NAME) in a command, and reads $$ as $.
-	workspace.Command = append(slices.Clone(reservation.JobCommand), strings.ReplaceAll(string(job), "$", "$$"))
+	workspace.Command = append(slices.Clone(keys.JobCommand), strings.ReplaceAll(string(job), "$", "$$"))
 	if len(r.Input) == 0 {
 		return
 	}

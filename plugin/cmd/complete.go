@@ -81,7 +81,7 @@ func (a *app) addCompletions(root *cobra.Command) {
 		case strings.Contains(cmd.Use, "[TYPE]"):
 			cmd.ValidArgsFunction = first(types)
 		case strings.Contains(cmd.Use, "NAME"):
-			cmd.ValidArgsFunction = first(boxes(client.Query{Ended: slices.Contains([]string{"show", "debug", "logs"}, cmd.Name())}))
+			cmd.ValidArgsFunction = first(boxes(client.Query{Ended: slices.Contains([]string{"show", "debug", "logs", "results"}, cmd.Name())}))
 		}
 	}
 }

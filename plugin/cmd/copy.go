@@ -15,7 +15,6 @@ import (
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/human"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
-	"github.com/kubectl-gpu/kubectl-gpu/api/tree"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/remote"
@@ -68,7 +67,7 @@ GPU. With --rank all, a copy out puts each rank's files in DST/rank-N.`,
 			return a.withByteCount("Copied", func(bytes *atomic.Int64) error {
 				return eachRank(ctx, c, box, rank, func(own int, conn *remote.Conn) error {
 					if target.inBox {
-						return conn.Upload(ctx, source.path, target.path, nil, bytes)
+						return conn.Upload(ctx, source.path, target.path, bytes)
 					}
 					into := target.path
 					if rank == allRanks {
@@ -77,7 +76,7 @@ GPU. With --rank all, a copy out puts each rank's files in DST/rank-N.`,
 							return err
 						}
 					}
-					return conn.Download(ctx, source.path, tree.Target{Path: into}, bytes)
+					return conn.Download(ctx, source.path, into, bytes)
 				})
 			})
 		}),
@@ -99,8 +98,13 @@ func (a *app) findFiles(ctx context.Context, c *client.Client, ref string, readi
 		if disk, missing := reservation.FindDisk(disks, ref); missing == nil {
 			return a.openDisk(ctx, c, disk)
 		}
-		if i := slices.IndexFunc(disks, func(d v1alpha1.Disk) bool { return err == nil && box.State.Final() && d.Name == box.DiskID }); i >= 0 {
-			return a.openDisk(ctx, c, &disks[i])
+		if err == nil && box.State.Final() {
+			if i := slices.IndexFunc(disks, func(d v1alpha1.Disk) bool { return d.Name == box.DiskID }); i >= 0 {
+				return a.openDisk(ctx, c, &disks[i])
+			}
+			if box.Options.SharedFolder {
+				return a.openJob(ctx, c, box)
+			}
 		}
 	}
 	if err == nil {

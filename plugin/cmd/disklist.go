@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -158,48 +156,4 @@ func (a *app) diskContents() *cobra.Command {
 	}
 	output.addFlag(cmd)
 	return cmd
-}
-
-// readerTime is far longer than a copy takes. A reader is cancelled when it is done.
-const readerTime = 4 * time.Hour
-
-// openDisk returns a box that has a disk: its holder, or else a small one that
-// only reads it, which done ends.
-func (a *app) openDisk(ctx context.Context, c *client.Client, disk *v1alpha1.Disk) (box *client.Box, done func(), err error) {
-	if disk.Spec.Owner != c.User || disk.Spec.Deleted {
-		return nil, nil, fmt.Errorf("only its owner can read disk %s, and only while it is not deleted", disk.Spec.Name)
-	}
-	users, err := c.UsersOf(ctx, disk)
-	if i := slices.IndexFunc(users, func(b *client.Box) bool { return b.StartedAt != nil && b.Type != v1alpha1.ReaderType }); err == nil && i >= 0 {
-		box, err = c.WaitUntilUp(ctx, users[i])
-		return box, func() {}, err
-	}
-	policy, policyErr := c.Policy(ctx)
-	if err := cmp.Or(err, policyErr); err != nil {
-		return nil, nil, err
-	}
-	reader, err := c.Reserve(ctx, client.Request{Type: v1alpha1.ReaderType, Disk: disk.Spec.Name, WaitForDisk: true, Duration: min(readerTime, policy.MaxCPUDuration.D())})
-	if err != nil {
-		return nil, nil, err
-	}
-	done = func() {
-		if err := c.Cancel(context.WithoutCancel(ctx), reader, "finished reading"); err != nil {
-			a.notef("%v", stillStands(reader, err))
-		}
-	}
-	line := statusLine{w: a.ErrOut}
-	defer line.clear()
-	box, err = c.Wait(ctx, reader, func(p client.Progress) bool {
-		if meaning, text := progressOf(p, c.Now(), 0); p.Reason+p.Activity != "" || p.ExpectedStart != nil && p.ExpectedStart.After(c.Now().Add(time.Minute)) {
-			line.show(meaning, text)
-		}
-		return p.State.Up()
-	})
-	if err == nil && !box.State.Up() {
-		err = c.NotUp(box)
-	}
-	if err != nil {
-		done()
-	}
-	return box, done, err
 }

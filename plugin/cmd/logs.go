@@ -1,8 +1,10 @@
 package cmd
 
 import (
+	"bytes"
 	"context"
-	"strings"
+	"fmt"
+	"path"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -21,16 +23,17 @@ func (a *app) logs() *cobra.Command {
 		Example: "  kubectl gpu logs -f night",
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			box, err := c.Find(ctx, optional(args))
-			if err == nil && follow && !box.State.Final() && !box.State.Up() {
-				if _, err := a.awaitUp(ctx, c, box, 0); ctx.Err() != nil {
-					return err
-				}
-				box, err = c.Find(ctx, box.Owner+"/"+box.ID)
+			if err == nil && follow {
+				box, err = a.awaitStart(ctx, c, box)
 			}
 			if err != nil {
 				return err
 			}
-			return a.runLogs(ctx, c, box, max(rank, 0), follow)
+			if follow && box.Options.Job {
+				f := &follower{app: a, client: c, job: box, log: a.Out}
+				return statusOf(f.follow(ctx))
+			}
+			return a.printLog(ctx, c, box, max(rank, 0), follow)
 		}),
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing")
@@ -38,47 +41,65 @@ func (a *app) logs() *cobra.Command {
 	return cmd
 }
 
-func (a *app) runLogs(ctx context.Context, c *client.Client, box *client.Box, rank int, follow bool) error {
+// awaitStart returns a reservation once it is up or over.
+func (a *app) awaitStart(ctx context.Context, c *client.Client, box *client.Box) (*client.Box, error) {
+	if box.State.Final() || box.State.Up() {
+		return box, nil
+	}
+	box, err := a.awaitUp(ctx, c, box, 0)
+	if box != nil {
+		return box, nil
+	}
+	return nil, err
+}
+
+func (a *app) printLog(ctx context.Context, c *client.Client, box *client.Box, rank int, follow bool) error {
 	if !box.State.Final() && !box.State.Up() {
 		return c.NotUp(box)
 	}
-	if box.Options.Job && box.State.Up() {
-		// The log on the disk is whole, where Kubernetes' is cut when it grows large.
-		reached := false
-		err := eachRank(ctx, c, box, 0, func(_ int, conn *remote.Conn) error {
-			reached = true
-			defer conn.HoldJob(ctx).Close()
-			return statusOf(conn.JobLog(ctx, a.Out, a.ErrOut, follow))
-		})
-		if reached {
+	if box.IsRunningJob() {
+		// The job's own log is whole, where Kubernetes' is cut when it grows large.
+		counted := &follower{log: a.Out}
+		err := eachRank(ctx, c, box, 0, func(_ int, conn *remote.Conn) error { return conn.JobLog(ctx, counted) })
+		if err == nil || counted.printed > 0 {
 			return err
 		}
-		// A short job can end while the connection is being made.
-		if box, _ = c.Find(ctx, box.Owner+"/"+box.ID); box == nil || !box.State.Final() {
+		// A job can end while the connection is being made.
+		box, _ = c.Refresh(ctx, box)
+		if box == nil || !box.State.Final() {
 			return err
 		}
 	}
-	var saved strings.Builder
-	output := a.Out
 	if box.State.Final() {
-		output = &saved
+		return a.printPastLog(ctx, c, box, rank)
 	}
-	whole, err := c.Log(ctx, box, rank, corev1.PodLogOptions{Follow: follow && !box.State.Final()}, output)
-	if err != nil || !box.State.Final() {
+	_, err := c.Log(ctx, box, rank, corev1.PodLogOptions{Follow: follow}, a.Out)
+	return err
+}
+
+// printPastLog prints what is kept of the log of a reservation that has ended.
+func (a *app) printPastLog(ctx context.Context, c *client.Client, box *client.Box, rank int) error {
+	var saved bytes.Buffer
+	whole, err := c.Log(ctx, box, rank, corev1.PodLogOptions{}, &saved)
+	if err != nil {
 		return err
 	}
-	switch _, _ = a.Out.Write([]byte(saved.String())); {
-	case box.Options.Job && box.DiskID != "" && box.StartedAt != nil && !whole:
-		a.notef("That was the end of the log. For all of it: %s", fetchCommand(box, keys.JobLog))
+	if _, err := a.Out.Write(saved.Bytes()); err != nil {
+		return err
+	}
+	switch {
+	case box.StoresJob() && box.StartedAt != nil && !whole:
+		a.notef("That was the end of the log. For all of it: %s", logCommand(box))
 	case saved.Len() == 0:
 		a.notef("No log was kept for your login: %v", c.NotUp(box))
 	}
-	status, ranToItsEnd := jobStatus(box)
-	if !follow || !box.Options.Job {
-		return nil
-	}
-	if !ranToItsEnd {
-		return c.NotUp(box)
-	}
-	return statusOf(status, nil)
+	return nil
+}
+
+func logCommand(job *client.Box) string {
+	return fmt.Sprintf("kubectl gpu cp %s:%s .", job.Name, path.Join(keys.JobDir(job.ID), keys.JobLog))
+}
+
+func folderCommand(job *client.Box) string {
+	return fmt.Sprintf("kubectl gpu cp %s:%s .", job.Name, keys.JobDir(job.ID))
 }

@@ -49,7 +49,12 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 func Run(args []string, streams genericiooptions.IOStreams) int {
 	// Libraries log what we report ourselves.
 	klog.SetLogger(logr.Discard())
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	interrupts := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	// A hang-up must leave no partial file behind, unless nohup has said to go on.
+	if !signal.Ignored(syscall.SIGHUP) {
+		interrupts = append(interrupts, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), interrupts...)
 	defer stop()
 	// A second interrupt ends the process at once.
 	context.AfterFunc(ctx, stop)
@@ -105,7 +110,7 @@ func NewRoot(streams genericiooptions.IOStreams) *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Get GPUs:", []*cobra.Command{a.availability(), a.reserve(), a.submit(), a.extend(), a.cancel(), a.disk()}},
+		{"Get GPUs:", []*cobra.Command{a.availability(), a.reserve(), a.submit(), a.results(), a.extend(), a.cancel(), a.disk()}},
 		{"Work in a box:", []*cobra.Command{a.connect(), a.copy(), a.jupyter(), a.sshConfig(), a.share(), a.unshare()}},
 		{"See what is happening:", []*cobra.Command{a.list(), a.show(), a.logs(), a.debug(), a.usage(), a.simulate()}},
 	} {

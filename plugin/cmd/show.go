@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -65,6 +66,9 @@ func describe(c *client.Client, detail *client.Detail) fields {
 	f.add("Guests", strings.Join(box.Guests, ", "))
 	f.add("State", string(box.State))
 	f.add("Reason", box.Reason)
+	if box.ExitStatus != nil {
+		f.add("Exit status", strconv.Itoa(*box.ExitStatus))
+	}
 	for _, notice := range box.Notices {
 		f.add("Warning", notice)
 	}

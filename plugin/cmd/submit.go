@@ -2,21 +2,13 @@ package cmd
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
-	"path"
-	"strconv"
-	"strings"
-	"sync/atomic"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
-	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
-	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
+	"github.com/kubectl-gpu/kubectl-gpu/plugin/gitfiles"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/remote"
 )
 
@@ -34,8 +26,8 @@ func (a *app) submit() *cobra.Command {
 		Long: `Reserve GPUs, copy a folder up, run a command in it on every rank, copy back
 what it made, release the GPUs, and exit with the command's status.
 
-The job goes on if this command is stopped. Its log and files stay on your
-disk, under jobs/.`,
+The job goes on if this command is stopped. Its log and files stay under jobs/,
+and "kubectl gpu results" fetches what it made.`,
 		Example: `  kubectl gpu submit -t h100 -g 16 --sync . -- torchrun train.py
   kubectl gpu submit night -t h100 --hours 12 --sync . --detach -- ./run.sh`,
 		PreRunE: func(*cobra.Command, []string) error {
@@ -53,8 +45,8 @@ disk, under jobs/.`,
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error { return a.runSubmit(ctx, c, &o) }),
 	}
 	o.addSharedFlags(cmd)
-	cmd.Flags().StringVar(&o.sync, "sync", "", "copy `DIR` up, less what .gitignore names, and the results back into it")
-	cmd.Flags().BoolVarP(&o.detach, "detach", "d", false, "return at once, and leave the results on the disk")
+	cmd.Flags().StringVar(&o.sync, "sync", "", "copy `DIR` up, less what git ignores, and the results back into it")
+	cmd.Flags().BoolVarP(&o.detach, "detach", "d", false, "return at once, and leave the results to be fetched later")
 	cmd.Flags().BoolVar(&o.detach, "no-wait", false, "the same as --detach")
 	return cmd
 }
@@ -64,84 +56,71 @@ func (a *app) runSubmit(ctx context.Context, c *client.Client, o *submitOptions)
 	if err != nil {
 		return err
 	}
-	job, began := &keys.Job{Words: o.words, Attached: !o.detach}, c.Now()
-	if request.Job = job; o.sync != "" {
-		// Small folders travel with the request, so that the job needs nothing more from here.
-		if request.Input, err = remote.PackJob(o.sync, client.MaxInput); err != nil {
-			return err
-		}
-		job.Packed, job.Upload = request.Input != nil, request.Input == nil
+	request.Job = &keys.Job{Words: o.words, Attached: !o.detach, ResultsWanted: o.sync != ""}
+	upload, err := a.addInput(ctx, &request, o.sync)
+	if err != nil {
+		return err
 	}
 	if o.isDryRun() {
 		return a.dryRun(ctx, c, request, &o.reserveOptions)
 	}
-	if job.Upload {
+	if upload != nil {
 		a.notef("%s is too large to go with the request, so keep this running until the box is up and has it.", o.sync)
 	}
-	o.noWait = o.detach && !job.Upload
-	box, err := a.start(ctx, c, request, &o.reserveOptions)
-	if err == nil && !o.noWait {
-		err = eachRank(ctx, c, box, 0, func(_ int, conn *remote.Conn) error { return a.attach(ctx, c, conn, box, o, job.Upload, began) })
-	}
-	if err != nil || !o.detach {
-		return err
-	}
-	a.notef("To follow it: kubectl gpu logs -f %s", box.Name)
-	if box.DiskID != "" {
-		a.notef("To fetch its files: %s", fetchCommand(box, keys.JobWork))
-	}
-	return o.printName(a.Out, box)
-}
-
-func fetchCommand(box *client.Box, what string) string {
-	return fmt.Sprintf("kubectl gpu cp %s:%s .", box.Name, path.Join(keys.JobDir(box.ID), what))
-}
-
-// attach sees a job through from the moment that its box is up.
-func (a *app) attach(ctx context.Context, c *client.Client, conn *remote.Conn, box *client.Box, o *submitOptions, upload bool, began time.Time) error {
-	hold := conn.HoldJob(ctx)
-	defer hold.Close()
-	if upload {
-		if err := a.withByteCount("Sent", func(sent *atomic.Int64) error { return conn.UploadJob(ctx, hold, o.sync, sent) }); err != nil {
-			return errors.Join(err, c.Cancel(context.WithoutCancel(ctx), box, "its files could not be copied"))
-		}
-	}
-	if o.detach {
-		return nil
-	}
-	status, err := conn.JobLog(ctx, a.Out, a.ErrOut, true)
-	if ctx.Err() != nil {
-		return fmt.Errorf("stopped following; the job %s goes on.\nTo follow it: kubectl gpu logs -f %[1]s\nTo end it:    kubectl gpu cancel %[1]s", box.Name)
-	}
-	if err == nil && o.sync != "" {
-		var spared []string
-		err = a.withByteCount("Received", func(received *atomic.Int64) (err error) {
-			spared, err = conn.FetchResults(ctx, o.sync, began, received)
-			return err
-		})
-		if len(spared) > 0 {
-			a.notef("Kept your newer %s.", strings.Join(spared[:min(len(spared), 10)], ", "))
-		}
-		if (err != nil || len(spared) > 0) && box.DiskID != "" {
-			a.notef("The job's own files are on your disk: %s", fetchCommand(box, keys.JobWork))
-		}
+	o.noWait = o.detach && upload == nil
+	job, err := a.start(ctx, c, request, &o.reserveOptions)
+	// A job that is over before it was seen to be up has an outcome too.
+	hasRun := job != nil && job.StartedAt != nil
+	if !o.detach && hasRun {
+		f := &follower{app: a, client: c, job: job, upload: upload, log: a.Out, into: o.sync}
+		return statusOf(f.follow(ctx))
 	}
 	if err != nil {
 		return err
 	}
-	// Waiting for the end means that the next job finds the GPUs and the disk free.
-	hold.Close()
-	ended, err := c.Wait(ctx, box, func(client.Progress) bool { return false })
-	if _, ranToItsEnd := jobStatus(ended); err == nil && !ranToItsEnd {
-		a.notef("%v", c.NotUp(ended))
-		status = max(status, 1)
+	if upload != nil {
+		err := eachRank(ctx, c, job, 0, func(_ int, conn *remote.Conn) error {
+			hold := conn.HoldJob(ctx)
+			defer hold.Close()
+			return a.sendInput(ctx, c, conn, hold, job, *upload)
+		})
+		if err != nil {
+			return err
+		}
 	}
-	return statusOf(status, err)
+	a.notef("To follow it: kubectl gpu logs -f %s", job.Name)
+	if job.StoresJob() {
+		a.notef("To fetch its results: %s", resultsCommand(job.Name, o.sync))
+	}
+	return o.printName(a.Out, job)
 }
 
-// jobStatus returns the exit status of a job that ended by itself.
-func jobStatus(box *client.Box) (status int, known bool) {
-	text, failed := strings.CutPrefix(box.Reason, reservation.CommandFailed)
-	status, _ = strconv.Atoi(text)
-	return status, failed || box.State == v1alpha1.Completed
+// addInput gives a job the files of a folder. A small one travels with the request, so that the
+// job needs nothing more from here. A larger one is returned, to be sent when the box is up.
+func (a *app) addInput(ctx context.Context, request *client.Request, folder string) (upload *remote.Input, err error) {
+	if folder == "" {
+		return nil, nil
+	}
+	names, err := gitfiles.List(ctx, folder)
+	if err != nil {
+		return nil, err
+	}
+	links := gitfiles.LinksOut(folder, names)
+	for _, link := range links[:min(len(links), mostNamed)] {
+		a.notef("Note: %q is a link to %q. The link is sent, and what it leads to is not.", link.Name, link.Target)
+	}
+	if more := len(links) - mostNamed; more > 0 {
+		a.notef("Note: %d more links lead to what is not sent.", more)
+	}
+	input := remote.Input{Folder: folder, Names: names}
+	request.Input, err = input.Compress(client.MaxInput)
+	if err != nil {
+		return nil, err
+	}
+	if request.Input != nil {
+		request.Job.Packed = true
+		return nil, nil
+	}
+	request.Job.Upload = true
+	return &input, nil
 }

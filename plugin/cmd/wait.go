@@ -31,7 +31,8 @@ func (a *app) awaitPlan(ctx context.Context, c *client.Client, box *client.Box) 
 	if err != nil && !errors.Is(err, context.DeadlineExceeded) {
 		return nil, stillStands(box, err)
 	}
-	if _, ran := jobStatus(box); box.State.Final() && !ran {
+	isQuickJob := box.Options.Job && box.StartedAt != nil
+	if box.State.Final() && !isQuickJob {
 		return nil, ended(c, box)
 	}
 	_, text := progressOf(client.Progress{Box: box}, c.Now(), planPatience)
@@ -39,7 +40,7 @@ func (a *app) awaitPlan(ctx context.Context, c *client.Client, box *client.Box) 
 	return box, nil
 }
 
-// awaitUp waits, with progress, until there is a box to connect to.
+// awaitUp waits, with progress, until there is a box to connect to. One that ends first is returned with the error.
 func (a *app) awaitUp(ctx context.Context, c *client.Client, box *client.Box, timeout time.Duration) (*client.Box, error) {
 	waiting, cancel := context.WithTimeout(ctx, cmp.Or(timeout, 1<<62))
 	defer cancel()
@@ -77,7 +78,7 @@ func (a *app) awaitUp(ctx context.Context, c *client.Client, box *client.Box, ti
 	case err != nil:
 		return nil, stillStands(box, err)
 	case box.State.Final():
-		return nil, ended(c, box)
+		return box, ended(c, box)
 	}
 	a.notef("%s is up: %s on %s, until %s.", box.Name, sizeOf(box), strings.Join(box.Nodes, ", "), human.Moment(box.ExpiresAt.Time, c.Now()))
 	return box, nil

@@ -15,7 +15,6 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/human"
-	"github.com/kubectl-gpu/kubectl-gpu/api/tree"
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	"github.com/kubectl-gpu/kubectl-gpu/api/version"
 	"github.com/kubectl-gpu/kubectl-gpu/plugin/client"
@@ -249,9 +248,9 @@ func copyFiles(ctx context.Context, c *client.Client, in struct {
 	defer conn.Close()
 	var bytes atomic.Int64
 	if in.Direction == "in" {
-		err = conn.Upload(ctx, in.Local, in.Remote, nil, &bytes)
+		err = conn.Upload(ctx, in.Local, in.Remote, &bytes)
 	} else {
-		err = conn.Download(ctx, in.Remote, tree.Target{Path: in.Local}, &bytes)
+		err = conn.Download(ctx, in.Remote, in.Local, &bytes)
 	}
 	return &copied{bytes.Load()}, err
 }

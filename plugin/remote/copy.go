@@ -53,42 +53,53 @@ func (c counter) Write(p []byte) (int, error) {
 }
 
 // Upload copies a local file or folder into the box, as cp -r would.
-func (c *Conn) Upload(ctx context.Context, source, target string, keep tree.Filter, sent *atomic.Int64) error {
+func (c *Conn) Upload(ctx context.Context, source, target string, sent *atomic.Int64) error {
+	pack := func(to io.Writer) error { return tree.Copy(to, source, nil) }
+	return c.upload(ctx, pack, inBox(target), nameOf(filepath.ToSlash(source)), sent)
+}
+
+func (c *Conn) upload(ctx context.Context, pack func(io.Writer) error, target, name string, sent *atomic.Int64) error {
 	reader, writer := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		packed <- tree.Pack(counter{writer, sent}, source, keep)
+		packed <- pack(counter{writer, sent})
 		writer.Close()
 	}()
-	err := c.Helper(ctx, reader, io.Discard, "unpack", inBox(target), nameOf(filepath.ToSlash(source)))
+	err := c.Helper(ctx, reader, io.Discard, "unpack", target, name)
 	reader.Close()
-	if local := <-packed; local != nil && !errors.Is(local, io.ErrClosedPipe) {
-		return local
+	if local := <-packed; !errors.Is(local, io.ErrClosedPipe) {
+		return errors.Join(local, err)
 	}
 	return err
 }
 
 // Download copies a file or folder out of the box, as cp -r would.
-func (c *Conn) Download(ctx context.Context, source string, target tree.Target, received *atomic.Int64) error {
-	target.Name = nameOf(inBox(source))
-	return c.download(ctx, target, received, "pack", inBox(source))
+func (c *Conn) Download(ctx context.Context, source, target string, received *atomic.Int64) error {
+	unpack := func(stream io.Reader) error {
+		return tree.Unpack(stream, tree.Target{Path: target, Name: nameOf(inBox(source))})
+	}
+	return c.download(ctx, nil, received, unpack, "pack", inBox(source))
 }
 
-func (c *Conn) download(ctx context.Context, target tree.Target, received *atomic.Int64, helper ...string) error {
+func (c *Conn) download(ctx context.Context, input io.Reader, received *atomic.Int64, unpack func(io.Reader) error, helper ...string) error {
 	reader, writer := io.Pipe()
 	unpacked := make(chan error, 1)
 	go func() {
-		err := tree.Unpack(reader, target)
+		err := unpack(reader)
 		if err == nil {
 			_, _ = io.Copy(io.Discard, reader)
 		}
 		reader.Close()
 		unpacked <- err
 	}()
-	err := c.Helper(ctx, nil, counter{writer, received}, helper...)
+	err := c.Helper(ctx, input, counter{writer, received}, helper...)
 	writer.Close()
-	if local := <-unpacked; local != nil && (err == nil || !errors.Is(local, tree.ErrCutShort)) {
+	local := <-unpacked
+	switch {
+	case errors.Is(local, tree.ErrCutShort):
+		return cmp.Or(err, local) // The other side knows why.
+	case errors.Is(err, io.ErrClosedPipe):
 		return local
 	}
-	return err
+	return errors.Join(local, err)
 }

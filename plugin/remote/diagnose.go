@@ -138,7 +138,7 @@ func (d *Diagnosis) advise(c *client.Client) {
 	add(len(d.OOMKills) > 0 && d.GPUs > 0, "get more memory, which comes with more GPUs", fmt.Sprintf("reserve --like NAME --gpus %d", 2*d.GPUs))
 	add(d.State == v1alpha1.Queued, "see what could start sooner", "availability "+d.Type)
 	add(d.SoonerZone != "", "start sooner in another zone", "disk move "+d.Disk+" --zone "+d.SoonerZone)
-	add(d.State.Final() && d.Options.Job && d.DiskID != "" && d.StartedAt != nil, "get the job's log and files", "cp NAME:"+keys.JobDir(d.ID)+" .")
+	add(d.State.Final() && d.StoresJob() && d.StartedAt != nil, "get the job's log and files", "cp NAME:"+keys.JobDir(d.ID)+" .")
 	add(d.State.Final() && !badImage && !d.Options.Job, "start again with the same options and disk", "reserve --like NAME")
 	add(d.State.Final() && !badImage && d.Options.Job, "run a job with the same options", "submit --like NAME -- COMMAND")
 	add(d.State == v1alpha1.Degraded, "save work from the ranks that are left", "cp --rank R NAME:PATH .")

@@ -57,8 +57,8 @@ func (e *Engine) allowanceOf(live *reservation.Live) planner.Allowance {
 	return planner.Allowance{
 		Name: hardware.Family(live.Type) + " " + live.Owner,
 		Most: length(max(cmp.Or(terms.MaxAhead.D(), e.policy.MaxAhead.D()), longestRun.D())),
-		// That request may have a helper, which is booked for a second grace.
-		Break: length(strangersRequest + e.overhead() + e.policy.Grace.D() + keys.GraceMargin.D()),
+		// That request may have a helper, which is booked for a second grace, or be a job, which is for a second teardown.
+		Break: length(strangersRequest + e.overhead() + max(e.policy.Grace.D()+keys.GraceMargin.D(), e.policy.Teardown.D())),
 	}
 }
 

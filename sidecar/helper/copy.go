@@ -3,7 +3,9 @@ package helper
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 
+	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/tree"
 )
 
@@ -12,7 +14,9 @@ func Pack(args []string) error {
 	if len(args) != 1 {
 		return fmt.Errorf("%w: pack PATH", ErrUsage)
 	}
-	return tree.Pack(os.Stdout, args[0], nil)
+	// A job's folder on shared storage is a link in the home, and is wanted for what it holds.
+	isJobFolder := func(target string) bool { return filepath.Dir(target) == filepath.Join(keys.PersonalDir, keys.JobsDir) }
+	return tree.Copy(os.Stdout, args[0], isJobFolder)
 }
 
 // Unpack writes standard input to the path, and under the name, that args give.

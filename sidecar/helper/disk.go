@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 
@@ -20,6 +21,18 @@ func diskUse() (used, total int64) {
 	}
 	used = int64(stat.Blocks-stat.Bfree) * stat.Bsize
 	return used, used + int64(stat.Bavail)*stat.Bsize
+}
+
+// IsFull reports whether the file system of a folder has next to no room left.
+func IsFull(folder string) bool { return Room(folder) < 1<<20 }
+
+// Room returns the bytes that can still be written in a folder, or a great many if that is not known.
+func Room(folder string) int64 {
+	var stat unix.Statfs_t
+	if unix.Statfs(folder, &stat) != nil || stat.Blocks == 0 {
+		return math.MaxInt64
+	}
+	return int64(stat.Bavail) * stat.Bsize
 }
 
 // List prints one folder's entries, and how full the disk is.

@@ -1,43 +1,62 @@
 package job
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"os/signal"
-	"path"
 	"path/filepath"
-
 	"strconv"
 	"syscall"
 	"time"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/api/results"
 	"github.com/kubectl-gpu/kubectl-gpu/api/tree"
 )
+
+// openHeld opens the job, and keeps its box until release is called or the process ends.
+func openHeld() (j *job, release func(), err error) {
+	j, err = open()
+	if err != nil {
+		return nil, nil, err
+	}
+	file, err := os.OpenFile(holdFile, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_SH); err != nil {
+		file.Close()
+		return nil, nil, fmt.Errorf("locking %s: %w", holdFile, err)
+	}
+	return j, func() { file.Close() }, nil
+}
 
 // Hold keeps the box from ending with its job, until standard input closes. A
 // lost connection closes it too. The first byte of input says that the job's
 // files have been uploaded.
 func Hold([]string) error {
-	file, err := os.OpenFile(holdFile, os.O_CREATE|os.O_RDWR, 0o600)
+	_, release, err := openHeld()
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	signal.Ignore(syscall.SIGTERM)
-	if err := errors.Join(syscall.Flock(int(file.Fd()), syscall.LOCK_SH), os.WriteFile(attachedFile, nil, 0o600)); err != nil {
+	defer release()
+	if err := os.WriteFile(attachedFile, nil, 0o600); err != nil {
 		return err
 	}
-	if _, err := os.Stdin.Read(make([]byte, 1)); err != nil {
-		return nil // The plugin has let go.
+	if err := markOnInput(uploadedFile); err != nil {
+		return err
 	}
-	err = os.WriteFile(uploadedFile, nil, 0o600)
 	_, _ = io.Copy(io.Discard, os.Stdin)
-	return err
+	return nil
+}
+
+// markOnInput makes a file if a byte comes before standard input closes.
+func markOnInput(path string) error {
+	if n, _ := os.Stdin.Read(make([]byte, 1)); n == 0 {
+		return nil
+	}
+	return os.WriteFile(path, nil, 0o600)
 }
 
 func isHeld() bool {
@@ -49,65 +68,101 @@ func isHeld() bool {
 	return syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil
 }
 
-// Follow prints the job's log. With an argument it goes on until the job ends,
-// and exits with its status.
+// Follow prints the job's log. With an argument it goes on until the job ends, and
+// exits with its status. A second is the number of bytes to leave out.
 func Follow(args []string) error {
 	j, err := open()
 	if err != nil {
 		return err
 	}
-	// The end of the box must not cut off the job's last words.
-	signal.Ignore(syscall.SIGTERM)
-	var log *os.File
-	for ; ; time.Sleep(pollInterval) {
-		status, running := os.ReadFile(statusFile)
-		if log == nil {
-			log, _ = os.Open(filepath.Join(j.dir, keys.JobLog)) // The job may not have begun.
+	var offset int64
+	if len(args) > 1 {
+		offset, err = strconv.ParseInt(args[1], 10, 64)
+		if err != nil {
+			return err
 		}
-		if log != nil {
-			if _, err := io.Copy(os.Stdout, log); err != nil {
-				return err
-			}
+	}
+	for {
+		// Whatever was written before these were true is there to be read after.
+		status, done := readStatus()
+		parts := []string{filepath.Join(j.dir, keys.JobLog)}
+		if exists(overflowFile) {
+			parts = append(parts, overflowFile)
 		}
-		if len(args) == 0 {
-			return nil
+		printed, err := printFrom(os.Stdout, parts, offset)
+		offset += printed
+		switch {
+		case err != nil, len(args) == 0:
+			return err
+		case done:
+			return status
 		}
-		if running == nil {
-			number, _ := strconv.Atoi(string(status))
-			return Status(number)
-		}
+		time.Sleep(pollInterval)
 	}
 }
 
-// Results writes, as a tree stream, what the job has made or changed.
-func Results([]string) error {
+// printFrom prints some files as one, from an offset.
+func printFrom(to io.Writer, paths []string, offset int64) (printed int64, err error) {
+	for _, path := range paths {
+		file, err := os.Open(path)
+		if err != nil {
+			continue // The job may not have begun.
+		}
+		defer file.Close()
+		info, err := file.Stat()
+		if err != nil {
+			return printed, err
+		}
+		n, err := io.Copy(to, io.NewSectionReader(file, offset, max(info.Size()-offset, 0)))
+		printed += n
+		if err != nil {
+			return printed, err
+		}
+		offset = max(offset-info.Size(), 0)
+	}
+	return printed, nil
+}
+
+// Results writes, as a tree stream, what the job with an id has made or changed. That
+// can be any job whose folder this box has. A byte of input then says that all has arrived.
+func Results(args []string) error {
 	j, err := open()
 	if err != nil {
 		return err
 	}
-	started, err := os.Stat(startedFile)
-	if err != nil {
-		return fmt.Errorf("the job has not run: %w", err)
+	isOwn := len(args) == 0 || args[0] == j.ID
+	if isOwn && !exists(startedFile) {
+		// What arrived of its files is no result.
+		return sendNothing()
 	}
-	wanted := map[string]bool{}
-	err = fs.WalkDir(os.DirFS(j.work()), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.Name() == ".git" && entry.IsDir() {
-			return cmp.Or(err, fs.SkipDir)
+	if !isOwn {
+		j.ID = args[0]
+		j.dir = filepath.Join(keys.PersonalDir, keys.JobDir(j.ID))
+		if !exists(j.work()) {
+			j.dir = filepath.Join(keys.Home, keys.JobDir(j.ID))
 		}
-		info, err := entry.Info()
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		// The change time cannot be set back, as tar and cp -p do with the other.
-		if stat, ok := info.Sys().(*syscall.Stat_t); ok && time.Unix(stat.Ctim.Unix()).After(started.ModTime()) {
-			for ; name != "."; name = path.Dir(name) {
-				wanted[name] = true
-			}
-		}
-		return nil
-	})
+	}
+	if !exists(j.work()) {
+		return fmt.Errorf("there is no %s: the job never ran, or its folder has been deleted", j.work())
+	}
+	sent, err := results.Load(j.sentFile())
 	if err != nil {
 		return err
 	}
-	return tree.Pack(os.Stdout, j.work(), func(name string, _ fs.FileInfo) bool { return wanted[name] })
+	var missing tree.Problems
+	if exists(filepath.Join(j.dir, keys.JobRanks)) {
+		missing.Add(filepath.Join(keys.JobDir(j.ID), keys.JobRanks), errors.New("it holds other ranks' files that were never merged"))
+	}
+	if err := results.Send(os.Stdout, j.work(), sent, missing); err != nil || !isOwn {
+		return err
+	}
+	return markOnInput(fetchedFile)
+}
+
+func sendNothing() error {
+	w, err := tree.NewWriter(os.Stdout, keys.Home)
+	if err != nil {
+		return err
+	}
+	return w.Close()
 }

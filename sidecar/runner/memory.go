@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/helper"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/programs"
 )
 
 // cgroupFiles says where one version of cgroups keeps the memory figures.
@@ -47,24 +48,24 @@ func (files cgroupFiles) guard(limit int64) {
 		}
 		room := threshold - sum(files.stat, files.pinned...)
 		if room <= 0 {
-			endLargest(processes(), limit)
+			endLargest(programs.List(), limit)
 		}
 		// The closer to the limit, the sooner the next look.
 		time.Sleep(min(max(time.Duration(room/fastestFill)*time.Millisecond, 5*time.Millisecond), time.Second))
 	}
 }
 
-func endLargest(all []process, limit int64) {
+func endLargest(all []programs.Process, limit int64) {
 	if len(all) == 0 {
 		return
 	}
-	largest := slices.MaxFunc(all, func(a, b process) int { return cmp.Compare(a.resident, b.resident) })
-	_ = syscall.Kill(largest.pid, syscall.SIGKILL) // It has just exited.
-	notice(helper.OutOfMemory+"ended %s (pid %d), which held %d MiB of the box's %d MiB.", largest.name, largest.pid, largest.resident>>20, limit>>20)
+	largest := slices.MaxFunc(all, func(a, b programs.Process) int { return cmp.Compare(a.Resident, b.Resident) })
+	_ = syscall.Kill(largest.PID, syscall.SIGKILL) // It has just exited.
+	notice(helper.OutOfMemory+"ended %s (pid %d), which held %d MiB of the box's %d MiB.",
+		largest.Name, largest.PID, largest.Resident>>20, limit>>20)
 	// Its memory comes back slowly, and a second process must not pay for that.
 	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		stat, _ := os.ReadFile("/proc/" + strconv.Itoa(largest.pid) + "/stat")
-		if _, alive := parseStat(largest.pid, string(stat)); !alive {
+		if _, alive := programs.Read(largest.PID); !alive {
 			return
 		}
 	}

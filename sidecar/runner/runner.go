@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/helper"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/podinfo"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/wire"
 )
 
 const terminationLog = "/dev/termination-log"
@@ -31,6 +33,9 @@ type runner struct {
 	children *children
 	// exit takes the first reason to stop that comes from inside the box.
 	exit chan keys.Exit
+	// command gets the exit status of the pod's own command. It is nil if there is none.
+	command  chan int
+	stopping sync.Mutex
 }
 
 // Run runs the workspace until its end. The pod's own command, if any, is argv.
@@ -51,6 +56,7 @@ func Run(argv []string) error {
 	r := &runner{children: reapChildren(), exit: make(chan keys.Exit, 1)}
 	r.info.Store(info)
 	if info.EndReason == "" {
+		_ = os.Remove(wire.EndingFile) // It is there only after a restart.
 		restarted := r.prepare()
 		defer r.closeHome()
 		if err := r.listen(); err != nil {
@@ -61,16 +67,7 @@ func Run(argv []string) error {
 	}
 
 	exit, why := r.waitForEnd(changes, stop)
-	log.Printf("stopping: %s", printable(why))
-	exit.Memory = helper.CountOOMKills()
-	message, err := json.Marshal(exit)
-	if err := errors.Join(err, os.WriteFile(terminationLog, message, 0o644)); err != nil {
-		log.Printf("writing the termination message: %v", err)
-	}
-	grace := info.Terms.Grace.D()
-	broadcast(fmt.Sprintf("%s is ending: %s", info.Name, why), fmt.Sprintf("Programs get SIGTERM now, and %s to save their work.", grace))
-	stopEverything(grace)
-	r.children.drain()
+	r.finish(exit, why)
 	if why == signalled {
 		// The kubelet forgets why it evicted a pod that then succeeds. And if the signal
 		// came from inside the box, a failure brings the workspace back.
@@ -78,6 +75,39 @@ func Run(argv []string) error {
 	}
 	// Status 0 keeps the kubelet from restarting the workspace, and frees the GPUs.
 	return nil
+}
+
+// finish gives programs their grace, and a job the time to gather its files.
+func (r *runner) finish(exit keys.Exit, why string) {
+	info := r.info.Load()
+	grace := info.Terms.Grace.D()
+	deadline := time.Now().Add(grace + info.Terms.Collect.D())
+	log.Printf("stopping: %s", printable(why))
+	writeLastWords(exit)
+	// A job reads this when its command ends, so it comes before any signal.
+	if err := wire.WriteEnding(wire.Ending{Cause: exit.Cause, Why: printable(why), Deadline: deadline}); err != nil {
+		log.Printf("telling the job: %v", err)
+	}
+	broadcast(fmt.Sprintf("%s is ending: %s", info.Name, why), fmt.Sprintf("Programs get SIGTERM now, and %s to save their work.", grace))
+	r.stopPrograms(grace)
+	if r.command != nil {
+		select {
+		case exit.Status = <-r.command:
+			exit.Exited = true
+			writeLastWords(exit)
+		case <-time.After(time.Until(deadline)):
+		}
+	}
+	hangUp()
+	r.children.drain()
+}
+
+func writeLastWords(exit keys.Exit) {
+	exit.Memory = helper.CountOOMKills()
+	message, _ := json.Marshal(exit) // Only a year above 9999 fails.
+	if err := os.WriteFile(terminationLog, message, 0o644); err != nil {
+		log.Printf("writing the termination message: %v", err)
+	}
 }
 
 func (r *runner) end(exit keys.Exit) {

@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"strings"
 	"testing"
 	"time"
 
@@ -38,17 +37,6 @@ func TestWarningsFollowTheEnd(t *testing.T) {
 			t.Errorf("with %d minutes left the next alarm is in %v, want %d minutes", left, got, want)
 		}
 	}
-}
-
-func FuzzParseStat(f *testing.F) {
-	f.Add("tmux: server) R (")
-	f.Fuzz(func(t *testing.T, name string) {
-		parseStat(1, name)
-		p, alive := parseStat(7, "7 ("+name+") S 1 7 7 34816"+strings.Repeat(" 0", 16)+" 10 0")
-		if !alive || p.name != name || !p.hasTerminal || p.resident == 0 {
-			t.Errorf("%q gave %+v", name, p)
-		}
-	})
 }
 
 func FuzzApplyModes(f *testing.F) {

@@ -59,6 +59,9 @@ func (r *runner) serve(conn *net.UnixConn) {
 	case request.Release:
 		err = wire.Send(conn, wire.Reply{})
 		r.end(keys.Exit{Cause: keys.Released})
+	case request.StopPrograms:
+		r.stopPrograms(r.info.Load().Terms.Grace.D())
+		err = wire.Send(conn, wire.Reply{})
 	default:
 		err = errors.New("the request is empty")
 	}

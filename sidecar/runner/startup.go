@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
@@ -46,20 +47,26 @@ func (r *runner) startUp(argv []string, restarted bool) {
 	if info.Terms.Jupyter {
 		go r.runLogged([]string{keys.BoxBinary, "jupyter"}, filepath.Join(wire.UserDir, "jupyter-start.log"))
 	}
-	switch {
-	case len(argv) == 0:
-	case restarted:
-		// The command was killed with the workspace, and may not be safe to run twice.
-		r.end(keys.Exit{Cause: keys.CommandEnded, Status: 137})
-	default:
+	if len(argv) > 0 {
+		r.command = make(chan int, 1)
 		go func() {
-			status := <-cloned
-			if status == 0 {
-				status = r.run(argv, os.Stdout)
-			}
+			status := r.runCommand(argv, restarted, cloned)
+			r.command <- status
 			r.end(keys.Exit{Cause: keys.CommandEnded, Status: status})
 		}()
 	}
+}
+
+func (r *runner) runCommand(argv []string, restarted bool, cloned <-chan int) int {
+	// The command was killed with the workspace, and may not be safe to run twice.
+	// A job knows that, and only gathers what its command left.
+	if restarted && !keys.IsJob(argv) {
+		return 128 + int(syscall.SIGKILL)
+	}
+	if status := <-cloned; status != 0 {
+		return status
+	}
+	return r.run(argv, os.Stdout)
 }
 
 // trimCompilerCache holds the cache to its size, which ccache does not do by

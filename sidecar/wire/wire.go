@@ -43,6 +43,8 @@ type Request struct {
 	// A listening socket is removed when the connection closes.
 	Dial, Listen string
 	Release      bool
+	// StopPrograms ends the user's programs as the end of the box would. The reply comes when they have gone.
+	StopPrograms bool
 }
 
 // Spawn starts a process. The reply carries the terminal's master, or else pipes

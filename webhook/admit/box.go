@@ -81,6 +81,9 @@ func (b *box) buildSpec() error {
 	}
 	b.setWorkspace()
 	b.setStorage()
+	if err := b.setJob(); err != nil {
+		return err
+	}
 	b.setGang(&sidecar)
 	b.spec.InitContainers = append(b.helpers, sidecar)
 	b.setLifetime()
@@ -144,7 +147,7 @@ func refuseSpot(spec *corev1.PodSpec) {
 func (b *box) setLifetime() {
 	// The runner exits 0 at the end, and is restarted only if it was killed.
 	b.spec.RestartPolicy = corev1.RestartPolicyOnFailure
-	podGrace := b.terms.Grace + keys.GraceMargin
+	podGrace := b.terms.Grace + b.terms.Collect + keys.GraceMargin
 	b.spec.TerminationGracePeriodSeconds = new(int64(podGrace))
 	if slices.ContainsFunc(b.helpers, runsBeside) {
 		// The kubelet stops helpers after the workspace, with a grace of their own that nothing can cut short.

@@ -21,10 +21,11 @@ func (b *box) setStorage() {
 	if b.terms.DiskID != "" {
 		home = claim(b.terms.DiskID)
 	}
-	b.mount(corev1.VolumeMount{Name: "home", MountPath: keys.Home, ReadOnly: b.terms.Reader}, home, workspace)
 	if b.terms.Reader {
+		b.setReaderStorage(home)
 		return
 	}
+	b.mount(corev1.VolumeMount{Name: "home", MountPath: keys.Home}, home, workspace)
 	b.mount(corev1.VolumeMount{Name: "scratch", MountPath: keys.Scratch}, scratch, workspace)
 
 	// One claim can serve several purposes, each from a folder of its own.
@@ -39,7 +40,7 @@ func (b *box) setStorage() {
 		}
 		return false
 	}
-	mount(shared.PersonalClaim, corev1.VolumeMount{MountPath: keys.PersonalDir, SubPath: "personal/" + keys.Hash(b.Owner)})
+	mount(shared.PersonalClaim, b.personalMount(keys.PersonalDir))
 	mount(shared.Git.Claim, corev1.VolumeMount{MountPath: keys.GitCacheDir, SubPath: keys.GitCacheSubPath, ReadOnly: true})
 	for _, name := range shared.DatasetClaims {
 		mount(name, corev1.VolumeMount{MountPath: path.Join(keys.DatasetsDir, name), ReadOnly: true})
@@ -51,4 +52,27 @@ func (b *box) setStorage() {
 		defaultEnv(workspace, "CCACHE_NOSTATS", "1")
 		defaultEnv(workspace, "CCACHE_UMASK", "000")
 	}
+}
+
+func (b *box) hasPersonalClaim() bool {
+	name := b.Policy.Shared.PersonalClaim
+	return name != "" && b.HasClaim(name)
+}
+
+func (b *box) personalMount(at string) corev1.VolumeMount {
+	return corev1.VolumeMount{Name: "personal", MountPath: at, SubPath: "personal/" + keys.Hash(b.Owner), ReadOnly: b.terms.Reader}
+}
+
+// setReaderStorage shows a disk, and the shared storage in which its jobs' folders
+// may be. With no disk, that storage stands in for the home, so that jobs/ is in the same place.
+func (b *box) setReaderStorage(home corev1.VolumeSource) {
+	personal := b.Policy.Shared.PersonalClaim
+	if b.hasPersonalClaim() {
+		b.mount(b.personalMount(keys.PersonalDir), claim(personal), b.workspace())
+	}
+	if b.hasPersonalClaim() && b.terms.DiskID == "" {
+		b.mount(b.personalMount(keys.Home), claim(personal), b.workspace())
+		return
+	}
+	b.mount(corev1.VolumeMount{Name: "home", MountPath: keys.Home, ReadOnly: true}, home, b.workspace())
 }
