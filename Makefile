@@ -69,7 +69,7 @@ bench: test-tools build ## Measure against the peers, side by side
 	go test -run '^$$' -bench . -benchtime 1x ./scheduler/slicer
 	go test -tags bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h ./e2e/bench
 
-soak: test-tools build .cache/bin/krew .cache/bin/buildkitd .cache/helm ## Run the long tests: properties, fuzzing, faults, BuildKit and each way to install
+soak: test-tools build .cache/bin/krew .cache/bin/buildkitd .cache/helm .cache/pytorch ## Run the long tests: properties, fuzzing, faults, PyTorch, BuildKit and each way to install
 	e2e/soak
 
 release: ## Write the plugin, images, manifests and chart to dist/
@@ -125,6 +125,7 @@ test-tools:
 
 .cache/kubernetes-1.34: PACKAGE := kubernetes-server=1.34.3
 .cache/helm: PACKAGE := kubernetes-helm=4.2.0
-.cache/kubernetes-1.34 .cache/helm:
+.cache/pytorch: PACKAGE := pytorch-cpu=2.13.0 'libblas=*=*openblas'
+.cache/kubernetes-1.34 .cache/helm .cache/pytorch:
 	@command -v micromamba >/dev/null || { echo "This needs micromamba, for conda-forge's $(PACKAGE): see https://mamba.readthedocs.io" >&2; exit 1; }
 	micromamba create -qy -p '$(CURDIR)/$@' -c conda-forge $(PACKAGE)

@@ -140,7 +140,7 @@ func (c *cluster) survives(upgrade, uninstall, reinstall func()) {
 
 func TestKubectlApplyAndEachWayToGetThePlugin(t *testing.T) {
 	c := newCluster(t)
-	for _, line := range []string{"list", "availability", "reserve -t h100", "submit -t h100 -- true", "show", "debug", "logs", "connect", "cp a:b c", "extend --max",
+	for _, line := range []string{"list", "availability", "reserve -t h100", "submit -t h100 -- true", "results a", "show", "debug", "logs", "connect", "cp a:b c", "extend --max",
 		"cancel --all --yes", "share a b", "jupyter", "disk list", "disk create a", "usage", "doctor", "ssh-config"} {
 		for _, context := range []string{"user1", "admin"} {
 			c.admin.As(context).GPU(line).Expect(1, "kubectl gpu is not installed in this cluster")

@@ -27,6 +27,9 @@ func TestAnUpgradeFromTheFirstReleaseKeepsEverything(t *testing.T) {
 			// A policy that the first release took, and this one would refuse.
 			c.admin.Kubectl("patch gpupolicy default --type=merge -p", "spec: {maxDuration: 72h, quotas: [{name: all, gpus: {B200: 1}}]}").Expect(0)
 			before := c.with(oldPlugin)
+			before.Write("project/input", "sent\n")
+			before.GPU("submit past -t h100 --sync project --detach --", "echo changed > input; exit 3").Expect(0)
+			before.Gone("past")
 			before.GPU("reserve live -t h100 -g 16 --hours 1 --env TOKEN=secret --", "echo kept > file").Expect(0)
 			before.GPU("share live user2").Expect(0)
 			before.GPU("disk snapshot default").Expect(0)
@@ -57,6 +60,13 @@ func TestAnUpgradeFromTheFirstReleaseKeepsEverything(t *testing.T) {
 			u.GPU("cancel next").Expect(0)
 			u.DiskIs("default", func(d Disk) bool { return len(d.Ready()) == 2 })
 			u.GPU("reserve again -t h100 -- cat file").Prints("kept\n")
+			// That job has no record of what it was sent, so its results replace nothing.
+			u.Write("fetched/input", "sent\n")
+			u.GPU("results past fetched").Expect(0, "input.past")
+			u.GPU("logs -f past").Expect(3)
+			if got := u.Read("fetched/input") + u.Read("fetched/input.past"); got != "sent\nchanged\n" {
+				t.Errorf("got %q", got)
+			}
 			u.GPU("list --all").Expect(0, "orphan", "live")
 		})
 	}

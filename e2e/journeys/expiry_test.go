@@ -126,7 +126,7 @@ func TestEveryWayOfStartingAProgramLetsItSave(t *testing.T) {
 		"cleaned":   "trap 'rm -r /tmp/b' EXIT; mkdir /tmp/b; ./train cleaned > /tmp/b/c; cp /tmp/b/c saved/cleaned",
 		"forwarded": "./train forwarded > saved/forwarded & trap 'kill $!; wait' TERM; wait",
 		"looped":    "for i in 1 2; do ./train looped >> saved/looped; done",
-		"mpirun":    "mpirun -np 1 ./train mpirun > saved/mpirun",
+		"mpirun":    "mpirun --allow-run-as-root -np 1 ./train mpirun > saved/mpirun",
 	}
 	want := map[string]string{}
 	for name, line := range ways {

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -99,7 +100,7 @@ func (c *Conn) FollowJob(ctx context.Context, to io.Writer, offset int64) (int, 
 	if err == nil && fault.Len() > 0 {
 		err = errors.New(strings.TrimSpace(fault.String()))
 	}
-	return status, err
+	return status, cmp.Or(ctx.Err(), err)
 }
 
 // FetchResults gives receive the results of the job with an id, which need not be the

@@ -131,6 +131,9 @@ func Results(args []string) error {
 		return err
 	}
 	isOwn := len(args) == 0 || args[0] == j.ID
+	if isOwn && !exists(statusFile) {
+		return errors.New("the job has not finished")
+	}
 	if isOwn && !exists(startedFile) {
 		// What arrived of its files is no result.
 		return sendNothing()
