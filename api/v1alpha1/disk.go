@@ -13,6 +13,7 @@ import (
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
+// +kubebuilder:validation:XValidation:rule="!oldSelf.?status.?purging.orValue(false) || self.spec.?deleted.orValue(false)",message="it is too late to undelete this disk: its time is up, and it is being destroyed"
 // +kubebuilder:printcolumn:name=Disk,type=string,JSONPath=`.spec.name`
 // +kubebuilder:printcolumn:name=Owner,type=string,JSONPath=`.spec.owner`
 // +kubebuilder:printcolumn:name=Size,type=string,JSONPath=`.status.size`
@@ -120,6 +121,9 @@ type DiskStatus struct {
 	Holder    string       `json:"holder,omitempty"`
 	LastUsed  *metav1.Time `json:"lastUsed,omitempty"`
 	DeletedAt *metav1.Time `json:"deletedAt,omitempty"`
+	// Purging is set before anything of a deleted disk is destroyed. From then on
+	// it cannot be undeleted.
+	Purging bool `json:"purging,omitempty"`
 	// Archived disks have only their snapshots, until they are next asked for.
 	Archived  bool       `json:"archived,omitempty"`
 	Snapshots []Snapshot `json:"snapshots,omitempty"`
@@ -153,6 +157,10 @@ type DiskOperation struct {
 	// After is the last reservation that had the disk when this began.
 	// +optional
 	After types.UID `json:"after,omitempty"`
+	// Attempt names the snapshot that this takes, so that it never relies on one
+	// that was cut earlier. Unset, the request's id does.
+	// +optional
+	Attempt string `json:"attempt,omitempty"`
 }
 
 // Snapshot is one of a disk's VolumeSnapshots.
@@ -162,6 +170,9 @@ type Snapshot struct {
 	CreatedAt metav1.Time `json:"createdAt"`
 	Reason    string      `json:"reason"`
 	Ready     bool        `json:"ready"`
+	// KeptUntil is set while this holds what a restore replaced. It is not pruned before then.
+	// +optional
+	KeptUntil *metav1.Time `json:"keptUntil,omitempty"`
 }
 
 // DiskList is a list of Disks.

@@ -43,8 +43,8 @@ type DiskPolicy struct {
 	// ArchiveAfter is how long a disk may sit idle before only its snapshot is
 	// kept. Unset, disks are never archived.
 	ArchiveAfter Duration `json:"archiveAfter,omitempty"`
-	// KeepDeleted is how long a deleted disk can be brought back. The default is
-	// 720h, which is 30 days.
+	// KeepDeleted is how long a deleted disk can be brought back, and how long
+	// what a restore replaced is kept. The default is 720h, which is 30 days.
 	KeepDeleted Duration `json:"keepDeleted,omitempty"`
 }
 

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"strings"
 	"time"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
@@ -14,11 +12,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/component-helpers/storage/volume"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
-	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 )
 
 // adminPause is how often a disk that waits for an admin is looked at.
@@ -31,80 +29,29 @@ func (p *pass) waitForAdmin(format string, args ...any) error {
 	return nil
 }
 
-func (p *pass) hasVolume() bool {
-	return p.claim != nil && p.claim.DeletionTimestamp == nil && p.claim.Status.Phase == corev1.ClaimBound
+func isBound(claim *corev1.PersistentVolumeClaim) bool {
+	return claim != nil && claim.DeletionTimestamp == nil && claim.Status.Phase == corev1.ClaimBound
 }
 
-func (p *pass) readVolume(ctx context.Context) error {
-	status := &p.disk.Status
-	if !p.hasVolume() {
-		status.Zone = ""
-		return nil
+func (p *pass) hasVolume() bool { return isBound(p.claim) }
+
+// pendingBase returns the snapshot that a claim's volume has yet to be made from, or "".
+func pendingBase(claim *corev1.PersistentVolumeClaim) string {
+	if claim.Spec.DataSource == nil || claim.Status.Phase == corev1.ClaimBound {
+		return ""
 	}
-	status.HasData, status.Archived, status.Size = true, false, *p.claim.Status.Capacity.Storage()
-	if status.Zone != "" {
-		return nil
-	}
-	var pv corev1.PersistentVolume
-	if err := p.API.Get(ctx, client.ObjectKey{Name: p.claim.Spec.VolumeName}, &pv); err != nil || pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
-		return err
-	}
-	// Each driver has its own key for the zone.
-	for _, term := range pv.Spec.NodeAffinity.Required.NodeSelectorTerms {
-		for _, rule := range term.MatchExpressions {
-			if strings.HasSuffix(rule.Key, "/zone") && len(rule.Values) == 1 && len(pv.Spec.NodeAffinity.Required.NodeSelectorTerms) == 1 {
-				status.Zone = rule.Values[0]
-			}
-		}
-	}
-	return nil
+	return claim.Spec.DataSource.Name
 }
 
-// copySource gives a new clone or import the snapshot that it is made from.
-func (p *pass) copySource(ctx context.Context) error {
-	source, status := p.disk.Spec.Source, &p.disk.Status
-	if source == nil || status.HasData || p.claim != nil {
+// fallBackOnSnapshot archives a disk whose claim someone else has deleted, so that
+// an empty one is never put in its place.
+func (p *pass) fallBackOnSnapshot(ctx context.Context) error {
+	status, newest := &p.disk.Status, p.newestSnapshot()
+	if p.claim != nil || status.Base != "" || status.Operation != nil || newest == nil {
 		return nil
 	}
-	claim, base := cmp.Or(source.Claim, source.Disk), source.Snapshot
-	if claim != "" && p.snapshots.find(p.snapshotName("source")) == nil {
-		var original v1alpha1.Disk
-		var pvc corev1.PersistentVolumeClaim
-		key := client.ObjectKey{Namespace: p.disk.Namespace, Name: claim}
-		if err := cmp.Or(client.IgnoreNotFound(p.API.Get(ctx, key, &pvc)), client.IgnoreNotFound(p.API.Get(ctx, key, &original))); err != nil {
-			return err
-		}
-		switch {
-		case source.Disk != "" && original.Spec.Owner != p.disk.Spec.Owner:
-			return p.waitForAdmin("the disk that it copies is no longer its owner's")
-		case source.Disk != "" && pvc.Name != "" && !reservation.IsOfDisk(&pvc, source.Disk):
-			return p.waitForAdmin("the disk that it copies %s", reservation.ForeignClaim)
-		case original.Status.Operation != nil:
-			status.Message = "waits for the disk that it copies"
-			p.lookAgain(time.Second)
-			return nil
-		case pvc.Status.Phase == corev1.ClaimBound:
-		case original.Name == "":
-			return p.waitForAdmin("there is no bound claim %s", claim)
-		case original.Status.Base == "":
-			status.HasData = true // The original has never been used, so this begins empty too.
-			return p.save(ctx)
-		default:
-			claim, base = "", original.Status.Base
-		}
-	}
-	if p.snapshots.unavailable {
-		return p.waitForAdmin(noSnapshotAPI)
-	}
-	if claim != "" {
-		// The snapshot is this disk's own, so the original's retention cannot touch it.
-		s, err := p.take(ctx, claim, "source", "copied")
-		if err != nil {
-			return err
-		}
-		base = s.Name
-	}
-	status.Base, status.HasData = base, true
+	ctrl.LoggerFrom(ctx).Info("A disk's claim is gone, so it falls back on a snapshot", "snapshot", newest.Name)
+	status.Base, status.HasData, status.Archived = newest.Name, true, true
 	return p.save(ctx)
 }
 
@@ -113,63 +60,83 @@ func (p *pass) copySource(ctx context.Context) error {
 func (p *pass) ensureClaim(ctx context.Context) error {
 	status := &p.disk.Status
 	if p.claim != nil {
-		return p.keepIdentity(ctx)
-	}
-	if latest := p.snapshots.latest(); status.Base == "" && latest != nil && status.Operation == nil {
-		// The claim was deleted by someone else. Never put an empty disk in its place.
-		status.Base, status.HasData, status.Archived = latest.Name, true, true
+		if status.BaseZone != "" && p.claim.Annotations[volume.AnnSelectedNode] != "" && p.claim.Status.Phase != corev1.ClaimBound {
+			status.Message = "is moving to zone " + status.BaseZone + ": making the new volume"
+		}
+		return nil
 	}
 	if status.Operation != nil || status.Message != "" || p.disk.Spec.Deleted || status.Archived && len(p.waiting) == 0 {
 		return nil
 	}
-	claim := &corev1.PersistentVolumeClaim{ObjectMeta: p.identity(p.disk.Name)}
 	size := *cmp.Or(p.disk.Spec.Size, p.policy.Size)
-	if status.Base != "" {
-		least, ready, err := p.readBase(ctx)
-		if !ready {
-			return err
-		}
-		if p.disk.Spec.Size == nil || size.Cmp(least) < 0 {
-			size = cmp.Or(least, size)
-		}
-		claim.Spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: new(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: status.Base}
+	if status.Base == "" {
+		return p.createClaim(ctx, size)
 	}
+	least, ready, err := p.readBase(ctx)
+	if !ready {
+		return err
+	}
+	if p.disk.Spec.Size == nil || size.Cmp(least) < 0 {
+		size = cmp.Or(least, size)
+	}
+	return p.createClaim(ctx, size)
+}
+
+func (p *pass) createClaim(ctx context.Context, size resource.Quantity) error {
+	status := &p.disk.Status
 	var classes storagev1.StorageClassList
 	if err := p.Client.List(ctx, &classes); err != nil {
-		return err
+		return fmt.Errorf("listing storage classes: %w", err)
 	}
 	class, err := reservation.StorageClass(p.policy, classes.Items)
 	if err != nil {
 		return p.waitForAdmin("%v", err)
 	}
-	if status.BaseZone != "" {
-		// Naming a node has the volume made now, in that node's zone.
-		if node, err := p.nodeIn(ctx, status.BaseZone); err != nil {
-			return err
-		} else if node != "" {
-			claim.Annotations[volume.AnnSelectedNode] = node
-		}
-	}
-	claim.Spec.StorageClassName, claim.Spec.Resources.Requests = &class.Name, corev1.ResourceList{corev1.ResourceStorage: size}
-	// This is what has Kubernetes itself allow one holder at a time.
-	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}
-	if err := p.Client.Create(ctx, claim); apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
-		return p.waitForAdmin("%v", err)
-	} else if err != nil {
+	node, err := p.nodeIn(ctx, status.BaseZone)
+	if err != nil {
 		return err
 	}
-	p.claim, status.Size, status.Archived = claim, size, false
+	// The claim is made with its backup up to date, since a patch could get in the scheduler's way.
+	sizeBefore, wasArchived := status.Size, status.Archived
+	status.Size, status.Archived = size, false
+	meta, err := p.newMeta(p.disk.Name)
+	if err != nil {
+		return err
+	}
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: meta, Spec: corev1.PersistentVolumeClaimSpec{
+		StorageClassName: &class.Name,
+		Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: size}},
+		// This is what has Kubernetes itself allow one holder at a time.
+		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod},
+	}}
+	if status.Base != "" {
+		claim.Spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: new(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: status.Base}
+	}
+	if node != "" {
+		// Naming a node has the volume made now, in that node's zone.
+		claim.Annotations[volume.AnnSelectedNode] = node
+	}
+	err = p.Client.Create(ctx, claim)
+	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+		status.Size, status.Archived = sizeBefore, wasArchived
+		return p.waitForAdmin("%v", err)
+	}
+	if err != nil {
+		return fmt.Errorf("making claim %s: %w", claim.Name, err)
+	}
+	p.claim = claim
 	return nil
 }
 
 // readBase returns the size of the snapshot that the claim is to be made from.
 func (p *pass) readBase(ctx context.Context) (size resource.Quantity, ready bool, err error) {
 	status, base := &p.disk.Status, &snapshotv1.VolumeSnapshot{}
-	switch err := p.API.Get(ctx, client.ObjectKey{Namespace: p.disk.Namespace, Name: status.Base}, base); {
+	err = p.API.Get(ctx, client.ObjectKey{Namespace: p.disk.Namespace, Name: status.Base}, base)
+	switch {
 	case isUnavailable(err):
 		return size, false, p.waitForAdmin("there is no snapshot %s", status.Base)
 	case err != nil:
-		return size, false, err
+		return size, false, fmt.Errorf("reading snapshot %s: %w", status.Base, err)
 	case !p.mayStartFrom(base):
 		return size, false, p.waitForAdmin("the snapshot %s was not made by kubectl gpu", status.Base)
 	case !isReady(base):
@@ -193,33 +160,17 @@ func (p *pass) mayStartFrom(snapshot *snapshotv1.VolumeSnapshot) bool {
 	return id != "" && reservation.IsOfDisk(snapshot, id)
 }
 
-func (p *pass) keepIdentity(ctx context.Context) error {
-	if p.claim.Annotations[volume.AnnSelectedNode] != "" && p.disk.Status.BaseZone != "" && p.claim.Status.Phase != corev1.ClaimBound {
-		p.disk.Status.Message = "is moving to zone " + p.disk.Status.BaseZone + ": making the new volume"
-	}
-	changed := p.claim.DeepCopy()
-	if changed.Annotations == nil {
-		changed.Annotations = map[string]string{}
-	}
-	if maps.Copy(changed.Annotations, p.identity("").Annotations); maps.Equal(changed.Annotations, p.claim.Annotations) {
-		return nil
-	}
-	return client.IgnoreNotFound(p.Client.Patch(ctx, changed, client.MergeFrom(p.claim)))
-}
-
 // grow asks for the size in the spec.
 func (p *pass) grow(ctx context.Context) error {
 	size := p.disk.Spec.Size
-	if size == nil || p.disk.Spec.Deleted || p.claim == nil || p.claim.DeletionTimestamp != nil || p.disk.Status.Operation != nil || size.Cmp(*p.claim.Spec.Resources.Requests.Storage()) <= 0 {
+	if size == nil || p.disk.Spec.Deleted || p.disk.Status.Operation != nil || p.claim == nil || p.claim.DeletionTimestamp != nil {
+		return nil
+	}
+	if size.Cmp(*p.claim.Spec.Resources.Requests.Storage()) <= 0 {
 		return nil
 	}
 	if !p.hasVolume() {
-		// A claim with no volume cannot be resized, and holds nothing.
-		if p.claim.Annotations[volume.AnnSelectedNode] != "" || p.claim.Spec.VolumeName != "" {
-			return nil
-		}
-		p.disk.Status.Size = *size
-		return client.IgnoreNotFound(p.Client.Delete(ctx, p.claim, client.Preconditions{ResourceVersion: &p.claim.ResourceVersion}))
+		return p.remakeClaim(ctx, *size)
 	}
 	grown := p.claim.DeepCopy()
 	grown.Spec.Resources.Requests[corev1.ResourceStorage] = *size
@@ -228,5 +179,34 @@ func (p *pass) grow(ctx context.Context) error {
 		p.disk.Status.Warning = reservation.CannotResize + err.Error()
 		return nil
 	}
-	return err
+	if err != nil {
+		return fmt.Errorf("growing claim %s: %w", grown.Name, err)
+	}
+	p.claim = grown
+	return nil
+}
+
+// remakeClaim deletes a claim that has no volume, because it cannot be resized and holds nothing.
+func (p *pass) remakeClaim(ctx context.Context, size resource.Quantity) error {
+	if p.claim.Annotations[volume.AnnSelectedNode] != "" || p.claim.Spec.VolumeName != "" {
+		return nil // Its volume is on the way, and can be grown then.
+	}
+	status := &p.disk.Status
+	status.Size, status.Base = size, cmp.Or(status.Base, pendingBase(p.claim))
+	// The claim may be all that carries the backup, so the resize is not done until there is another.
+	status.Message = "is growing"
+	if err := p.save(ctx); err != nil {
+		return err
+	}
+	return p.deleteClaim(ctx, "it has no volume, and is too small")
+}
+
+// deleteClaim fails if the claim has changed since it was read, for it may have got a volume since.
+func (p *pass) deleteClaim(ctx context.Context, why string) error {
+	ctrl.LoggerFrom(ctx).Info("Deleting a disk's claim", "volume", p.claim.Spec.VolumeName, "why", why)
+	unchanged := client.Preconditions{UID: &p.claim.UID, ResourceVersion: &p.claim.ResourceVersion}
+	if err := p.Client.Delete(ctx, p.claim, unchanged); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("deleting claim %s: %w", p.claim.Name, err)
+	}
+	return nil
 }

@@ -1,9 +1,9 @@
 package disks
 
 import (
-	"cmp"
 	"context"
-	"errors"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -11,9 +11,7 @@ import (
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
@@ -25,19 +23,20 @@ const (
 	reasonKey = keys.Prefix + "reason"
 	// takenKey orders snapshots more finely than the second of their creation.
 	takenKey = keys.Prefix + "taken-at"
+	// replacedKey is when a restore last replaced what the snapshot holds.
+	replacedKey = keys.Prefix + "replaced-at"
 )
 
-// Reasons for a snapshot. Those taken by hand are never pruned, and those from
-// before a restore are counted apart, so that routine ones cannot push them out.
+// The reasons for a snapshot that bear on how long it is kept.
 const (
 	byHand        = "by hand"
 	beforeRestore = "before restore"
 )
 
-// maxByHand keeps one disk from filling the cloud's quota.
-const maxByHand = 50
-
 const noSnapshotAPI = "this cluster has no VolumeSnapshot API; an admin must install the snapshot controller and its CRDs"
+
+// faultPatience is how long a snapshot has to get over an error.
+const faultPatience = 10 * time.Second
 
 // snapshots are one disk's, oldest first. They are not watched, so that the API
 // can be absent, or be installed later.
@@ -48,18 +47,26 @@ type snapshots struct {
 
 func isUnavailable(err error) bool { return meta.IsNoMatchError(err) || apierrors.IsNotFound(err) }
 
-func (p *pass) readSnapshots(ctx context.Context, key client.ObjectKey) error {
+func (c *Controller) listSnapshots(ctx context.Context, disk client.ObjectKey) (snapshots, error) {
 	var list snapshotv1.VolumeSnapshotList
-	err := p.API.List(ctx, &list, client.InNamespace(key.Namespace), client.MatchingLabels{keys.DiskID: key.Name})
-	if p.snapshots.unavailable = isUnavailable(err); p.snapshots.unavailable {
-		return nil
+	err := c.API.List(ctx, &list, client.InNamespace(disk.Namespace), client.MatchingLabels{keys.DiskID: disk.Name})
+	if isUnavailable(err) {
+		return snapshots{unavailable: true}, nil
 	}
-	p.snapshots.items = slices.DeleteFunc(list.Items, func(s snapshotv1.VolumeSnapshot) bool {
-		return s.DeletionTimestamp != nil || !reservation.IsOfDisk(&s, key.Name)
+	if err != nil {
+		return snapshots{}, fmt.Errorf("listing the snapshots of disk %s: %w", disk.Name, err)
+	}
+	items := slices.DeleteFunc(list.Items, func(s snapshotv1.VolumeSnapshot) bool {
+		return s.DeletionTimestamp != nil || !reservation.IsOfDisk(&s, disk.Name)
 	})
-	slices.SortFunc(p.snapshots.items, func(a, b snapshotv1.VolumeSnapshot) int {
+	slices.SortStableFunc(items, func(a, b snapshotv1.VolumeSnapshot) int {
 		return keys.ParseTime(a.Annotations[takenKey]).Compare(keys.ParseTime(b.Annotations[takenKey]))
 	})
+	return snapshots{items: items}, nil
+}
+
+func (p *pass) readSnapshots(ctx context.Context, key client.ObjectKey) (err error) {
+	p.snapshots, err = p.listSnapshots(ctx, key)
 	for i := range p.snapshots.items {
 		p.follow(&p.snapshots.items[i])
 	}
@@ -79,33 +86,64 @@ func isReady(s *snapshotv1.VolumeSnapshot) bool {
 
 // faultOf returns the error of a snapshot that has had time to get over it.
 func (p *pass) faultOf(s *snapshotv1.VolumeSnapshot) string {
-	if isReady(s) || s.Status == nil || s.Status.Error == nil || s.Status.Error.Message == nil || p.Clock.Since(s.CreationTimestamp.Time) < 10*time.Second {
+	if isReady(s) || s.Status == nil || s.Status.Error == nil || s.Status.Error.Message == nil {
+		return ""
+	}
+	if p.Clock.Since(s.CreationTimestamp.Time) < faultPatience {
 		return ""
 	}
 	return *s.Status.Error.Message
 }
 
 func (s *snapshots) find(name string) *snapshotv1.VolumeSnapshot {
-	if i := slices.IndexFunc(s.items, func(item snapshotv1.VolumeSnapshot) bool { return item.Name == name }); i >= 0 {
-		return &s.items[i]
+	i := slices.IndexFunc(s.items, func(item snapshotv1.VolumeSnapshot) bool { return item.Name == name })
+	if i < 0 {
+		return nil
 	}
-	return nil
+	return &s.items[i]
 }
 
-// latest returns the newest that is ready, or nil.
-func (s *snapshots) latest() *snapshotv1.VolumeSnapshot {
-	for i := range slices.Backward(s.items) {
-		if isReady(&s.items[i]) {
-			return &s.items[i]
+func (s *snapshots) names() (names []string) {
+	for _, item := range s.items {
+		names = append(names, item.Name)
+	}
+	return names
+}
+
+// newestSnapshot returns nil only if there is none. It prefers one that is still
+// being taken to an older one, and any to one that has failed.
+func (p *pass) newestSnapshot() *snapshotv1.VolumeSnapshot {
+	items := p.snapshots.items
+	if len(items) == 0 {
+		return nil
+	}
+	for i := range slices.Backward(items) {
+		if p.faultOf(&items[i]) == "" {
+			return &items[i]
 		}
 	}
-	return nil
+	return &items[len(items)-1]
 }
 
-func (s *snapshots) summary(id string) (summary []v1alpha1.Snapshot) {
-	for _, item := range s.items {
+// snapshotInUse names the snapshot that the disk depends on for its files, or is "".
+func (p *pass) snapshotInUse() string {
+	newest := p.newestSnapshot()
+	if p.disk.Status.Base != "" || p.hasVolume() || newest == nil {
+		return p.disk.Status.Base
+	}
+	return newest.Name
+}
+
+// shortName is what users call a snapshot.
+func (p *pass) shortName(s *snapshotv1.VolumeSnapshot) string {
+	return strings.TrimPrefix(s.Name, p.disk.Name+"-")
+}
+
+func (p *pass) summarizeSnapshots() (summary []v1alpha1.Snapshot) {
+	for i := range p.snapshots.items {
+		s := &p.snapshots.items[i]
 		summary = append(summary, v1alpha1.Snapshot{
-			Name: strings.TrimPrefix(item.Name, id+"-"), CreatedAt: item.CreationTimestamp, Reason: item.Annotations[reasonKey], Ready: isReady(&item),
+			Name: p.shortName(s), CreatedAt: s.CreationTimestamp, Reason: s.Annotations[reasonKey], Ready: isReady(s), KeptUntil: p.keptUntil(s),
 		})
 	}
 	return summary
@@ -118,102 +156,60 @@ func (p *pass) snapshotName(occasion string) string {
 
 // take returns the snapshot of a claim for an occasion, and starts it if need be.
 func (p *pass) take(ctx context.Context, claim, occasion, reason string) (*snapshotv1.VolumeSnapshot, error) {
-	if existing := p.snapshots.find(p.snapshotName(occasion)); existing != nil {
+	name := p.snapshotName(occasion)
+	if existing := p.snapshots.find(name); existing != nil {
 		return existing, nil
 	}
-	s := &snapshotv1.VolumeSnapshot{ObjectMeta: p.identity(p.snapshotName(occasion))}
+	metadata, err := p.newMeta(name)
+	if err != nil {
+		return nil, err
+	}
+	s := &snapshotv1.VolumeSnapshot{ObjectMeta: metadata}
 	s.Annotations[reasonKey], s.Annotations[takenKey] = reason, keys.FormatTime(p.Clock.Now())
-	if s.Spec.Source.PersistentVolumeClaimName = &claim; p.policy.SnapshotClass != "" {
+	s.Spec.Source.PersistentVolumeClaimName = &claim
+	if p.policy.SnapshotClass != "" {
 		s.Spec.VolumeSnapshotClassName = &p.policy.SnapshotClass
 	}
 	if err := p.Client.Create(ctx, s); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("taking snapshot %s of claim %s: %w", name, claim, err)
 	}
 	p.snapshots.items = append(p.snapshots.items, *s)
 	p.follow(s)
 	return s, nil
 }
 
-func (p *pass) keep() int { return *cmp.Or(p.disk.Spec.Keep, p.policy.KeepSnapshots) }
+func (p *pass) annotateSnapshot(ctx context.Context, s *snapshotv1.VolumeSnapshot, annotations map[string]string) error {
+	if hasAnnotations(s, annotations) {
+		return nil
+	}
+	// Patching a copy keeps the snapshot from becoming ready in the middle of a pass.
+	changed := s.DeepCopy()
+	maps.Copy(changed.Annotations, annotations)
+	if err := p.Client.Patch(ctx, changed, client.MergeFrom(s)); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("annotating snapshot %s: %w", s.Name, err)
+	}
+	maps.Copy(s.Annotations, annotations)
+	return nil
+}
 
 // snapshotAfterUse saves the disk once a box has stopped. The GPUs are free by then.
 func (p *pass) snapshotAfterUse(ctx context.Context) error {
-	if p.finished == nil || p.finished.UID == p.disk.Status.LastSaved {
+	status := &p.disk.Status
+	if p.finished == nil || p.finished.UID == status.LastSaved {
 		return nil
 	}
-	if p.hasVolume() && !p.snapshots.unavailable && p.keep() > 0 {
-		if _, err := p.take(ctx, p.claim.Name, string(p.finished.UID), "after "+p.finished.Name); err != nil {
-			return err
-		}
-	}
-	p.disk.Status.LastSaved = p.finished.UID
-	return nil
-}
-
-// prune deletes the oldest automatic snapshots, once enough newer ones are ready.
-func (p *pass) prune(ctx context.Context) error {
-	var old []snapshotv1.VolumeSnapshot
-	newer := map[bool]int{}
-	for _, s := range slices.Backward(p.snapshots.items) {
-		reason := s.Annotations[reasonKey]
-		if fault := p.faultOf(&s); fault != "" && newer[false] == 0 {
-			p.disk.Status.Warning = "a snapshot failed: " + fault
-		}
-		if reason == byHand {
-			continue
-		}
-		if newer[reason == beforeRestore] >= max(p.keep(), 1) {
-			old = append(old, s)
-		} else if isReady(&s) {
-			newer[reason == beforeRestore]++
-		}
-	}
-	if p.disk.Status.Operation != nil {
+	// If the snapshot cannot be begun, the pass ends and this is not stored.
+	status.LastSaved = p.finished.UID
+	if !p.hasVolume() {
 		return nil
 	}
-	return p.deleteSnapshots(ctx, old)
-}
-
-// deleteSnapshots spares any that a disk has yet to be made from.
-func (p *pass) deleteSnapshots(ctx context.Context, doomed []snapshotv1.VolumeSnapshot) error {
-	if len(doomed) == 0 {
+	if !p.finished.StartedAt.Before(&p.claim.CreationTimestamp) {
+		// The volume has moved on from its base, even if no pass saw the box run.
+		status.Base, status.BaseZone = "", ""
+	}
+	if p.snapshots.unavailable || p.keep() == 0 {
 		return nil
 	}
-	var disks v1alpha1.DiskList
-	if err := p.API.List(ctx, &disks, client.InNamespace(p.disk.Namespace)); err != nil {
-		return err
-	}
-	purging := p.disk.Spec.Deleted && len(doomed) == len(p.snapshots.items)
-	var err error
-	for _, s := range slices.Clone(doomed) {
-		if slices.ContainsFunc(disks.Items, func(d v1alpha1.Disk) bool {
-			if d.Name == p.disk.Name {
-				return !purging && p.disk.Status.Base == s.Name
-			}
-			return d.Status.Base == s.Name || d.Spec.Source != nil && d.Spec.Source.Disk == p.disk.Name && !d.Status.HasData && d.Status.ObservedGeneration == 0
-		}) {
-			continue
-		}
-		err = errors.Join(err, client.IgnoreNotFound(p.Client.Delete(ctx, &s)))
-		p.snapshots.items = slices.DeleteFunc(p.snapshots.items, func(item snapshotv1.VolumeSnapshot) bool { return item.Name == s.Name })
-	}
+	_, err := p.take(ctx, p.claim.Name, string(p.finished.UID), "after "+p.finished.Name)
 	return err
-}
-
-// adoptArchives finds, at start-up, the disks of which only snapshots are left.
-// No watch would bring those up.
-func (c *Controller) adoptArchives(ctx context.Context) error {
-	var list snapshotv1.VolumeSnapshotList
-	if err := c.API.List(ctx, &list, client.HasLabels{keys.DiskID}); err != nil && !isUnavailable(err) {
-		return err
-	}
-	for _, s := range list.Items {
-		key := client.ObjectKey{Namespace: s.Namespace, Name: s.Labels[keys.DiskID]}
-		if apierrors.IsNotFound(c.Client.Get(ctx, key, &v1alpha1.Disk{})) {
-			if _, err := c.Reconcile(ctx, reconcile.Request{NamespacedName: key}); err != nil {
-				klog.ErrorS(err, "Cannot adopt a disk", "disk", key)
-			}
-		}
-	}
-	return nil
 }

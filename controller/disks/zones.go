@@ -3,6 +3,7 @@ package disks
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -18,13 +19,16 @@ import (
 // nodeIn returns a usable node in a zone, or "".
 func (p *pass) nodeIn(ctx context.Context, zone string) (string, error) {
 	var nodes corev1.NodeList
-	err := p.Client.List(ctx, &nodes, client.UnsafeDisableDeepCopy)
+	if err := p.Client.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+		return "", fmt.Errorf("listing nodes: %w", err)
+	}
 	for i := range nodes.Items {
-		if node := &nodes.Items[i]; zone != "" && node.Labels[corev1.LabelTopologyZone] == zone && hardware.Unusable(node) == "" {
-			return node.Name, err
+		node := &nodes.Items[i]
+		if zone != "" && node.Labels[corev1.LabelTopologyZone] == zone && hardware.Unusable(node) == "" {
+			return node.Name, nil
 		}
 	}
-	return "", err
+	return "", nil
 }
 
 // zoneWanted returns where the disk must go for a waiting request to start, or
@@ -35,13 +39,13 @@ func (p *pass) zoneWanted(ctx context.Context) (string, error) {
 	}
 	var nodes corev1.NodeList
 	if err := p.Client.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
-		return "", err
+		return "", fmt.Errorf("listing nodes: %w", err)
 	}
 	wanted := ""
 	for _, live := range p.waiting {
 		var gpuType v1alpha1.GPUType
 		if err := p.Client.Get(ctx, client.ObjectKey{Name: live.Type}, &gpuType); client.IgnoreNotFound(err) != nil {
-			return "", err
+			return "", fmt.Errorf("reading type %s: %w", live.Type, err)
 		}
 		zones := zonesFor(live, &gpuType, nodes.Items)
 		if slices.Contains(zones, p.disk.Status.Zone) {
@@ -58,8 +62,10 @@ func zonesFor(live *reservation.Live, gpuType *v1alpha1.GPUType, nodes []corev1.
 	affinity, count := nodeaffinity.GetRequiredNodeAffinity(live.First()), map[string]int{}
 	for i := range nodes {
 		node := &nodes[i]
-		fits := live.Terms.CPUOnly || gpuType.Status.OnDemand != "" || node.Status.Capacity.Name(spec.Resource, "").Value() >= int64(live.Terms.Count/live.Terms.Members)
-		if matches, _ := affinity.Match(node); matches && fits && (live.Terms.Spot || !hardware.IsSpot(node)) && hardware.Serves(spec, node) {
+		devices := node.Status.Capacity.Name(spec.Resource, "").Value()
+		fits := live.Terms.CPUOnly || gpuType.Status.OnDemand != "" || devices >= int64(live.Terms.Count/live.Terms.Members)
+		matches, _ := affinity.Match(node) // A selector that cannot be read matches nothing.
+		if matches && fits && (live.Terms.Spot || !hardware.IsSpot(node)) && hardware.Serves(spec, node) {
 			count[node.Labels[corev1.LabelTopologyZone]]++
 		}
 	}

@@ -213,6 +213,11 @@ spec:
                     description: After is the last reservation that had the disk when
                       this began.
                     type: string
+                  attempt:
+                    description: |-
+                      Attempt names the snapshot that this takes, so that it never relies on one
+                      that was cut earlier. Unset, the request's id does.
+                    type: string
                   automatic:
                     description: Automatic ones are the controller's own idea.
                     type: boolean
@@ -235,6 +240,11 @@ spec:
                 - action
                 - id
                 type: object
+              purging:
+                description: |-
+                  Purging is set before anything of a deleted disk is destroyed. From then on
+                  it cannot be undeleted.
+                type: boolean
               refusal:
                 type: string
               size:
@@ -248,6 +258,11 @@ spec:
                   description: Snapshot is one of a disk's VolumeSnapshots.
                   properties:
                     createdAt:
+                      format: date-time
+                      type: string
+                    keptUntil:
+                      description: KeptUntil is set while this holds what a restore
+                        replaced. It is not pruned before then.
                       format: date-time
                       type: string
                     name:
@@ -277,6 +292,10 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-validations:
+        - message: 'it is too late to undelete this disk: its time is up, and it is
+            being destroyed'
+          rule: '!oldSelf.?status.?purging.orValue(false) || self.spec.?deleted.orValue(false)'
     served: true
     storage: true
     subresources:

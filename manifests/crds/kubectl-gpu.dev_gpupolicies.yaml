@@ -96,8 +96,8 @@ spec:
                     type: string
                   keepDeleted:
                     description: |-
-                      KeepDeleted is how long a deleted disk can be brought back. The default is
-                      720h, which is 30 days.
+                      KeepDeleted is how long a deleted disk can be brought back, and how long
+                      what a restore replaced is kept. The default is 720h, which is 30 days.
                     minLength: 2
                     pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$
                     type: string

@@ -255,7 +255,7 @@ spec:
         - {key: kubectl-gpu.dev/enabled, operator: NotIn, values: ["true"]}
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods, secrets, services, persistentvolumeclaims], operations: [CREATE, UPDATE, DELETE]}
-      - {apiGroups: [snapshot.storage.k8s.io], apiVersions: [v1], resources: [volumesnapshots], operations: [CREATE, DELETE]}
+      - {apiGroups: [snapshot.storage.k8s.io], apiVersions: [v1], resources: [volumesnapshots], operations: [CREATE, UPDATE, DELETE]}
       - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], resources: [roles, rolebindings], operations: [CREATE, UPDATE, DELETE]}
       - {apiGroups: [networking.k8s.io], apiVersions: [v1], resources: [networkpolicies], operations: [CREATE, UPDATE]}
   matchConditions:
