@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
@@ -84,25 +85,60 @@ func (c *Client) CloneDisk(ctx context.Context, original *v1alpha1.Disk, name st
 
 // EditDisk changes a disk's spec.
 func (c *Client) EditDisk(ctx context.Context, disk *v1alpha1.Disk, change func(*v1alpha1.DiskSpec)) (*v1alpha1.Disk, error) {
-	disks, before := c.Custom.Disks(c.Namespace), disk.Spec
-	wanted := *before.DeepCopy()
-	if change(&wanted); wanted.Name != before.Name || wanted.Owner != before.Owner || before.Deleted && !wanted.Deleted {
+	before, wanted := disk.Spec, *disk.Spec.DeepCopy()
+	change(&wanted)
+	if wanted.Name != before.Name || wanted.Owner != before.Owner || before.Deleted && !wanted.Deleted {
 		others, err := c.Disks(ctx, wanted.Owner)
-		if err := cmp.Or(err, checkDiskName(others, wanted.Owner, wanted.Name)); err != nil {
+		if err != nil {
+			return nil, err
+		}
+		if err := checkDiskName(others, wanted.Owner, wanted.Name); err != nil {
 			return nil, err
 		}
 	}
-	id := disk.Name
-	err := retry.RetryOnConflict(conflictRetry, func() (err error) {
-		if disk, err = disks.Get(ctx, id, metav1.GetOptions{}); err != nil {
-			return err
+	disks := c.Custom.Disks(c.Namespace)
+	var edited *v1alpha1.Disk
+	err := retry.RetryOnConflict(conflictRetry, func() error {
+		current, err := disks.Get(ctx, disk.Name, metav1.GetOptions{})
+		if err != nil {
+			return fmt.Errorf("reading disk %s: %w", before.Name, err)
 		}
-		change(&disk.Spec)
-		disk.Labels = reservation.UserLabels(disk.Spec.Owner, nil)
-		disk, err = disks.Update(ctx, disk, metav1.UpdateOptions{})
+		if current.Status.Purging {
+			return fmt.Errorf("it is too late for disk %s: its time is up, and it is being destroyed", before.Name)
+		}
+		change(&current.Spec)
+		current.Labels = reservation.UserLabels(current.Spec.Owner, nil)
+		edited, err = disks.Update(ctx, current, metav1.UpdateOptions{})
 		return err
 	})
-	return disk, err
+	return edited, err
+}
+
+// LastDeletedDisk returns the most recently deleted of the disks that NAME or OWNER/NAME meant.
+func (c *Client) LastDeletedDisk(ctx context.Context, ref string) (*v1alpha1.Disk, error) {
+	owner, name := SplitRef(ref)
+	disks, err := c.Disks(ctx, owner)
+	if err != nil {
+		return nil, err
+	}
+	// An object's age says nothing, for it may have been made again.
+	deletedAt := func(disk *v1alpha1.Disk) time.Time {
+		if disk.Status.DeletedAt == nil {
+			return c.Now()
+		}
+		return disk.Status.DeletedAt.Time
+	}
+	var last *v1alpha1.Disk
+	for i := range disks {
+		disk := &disks[i]
+		if disk.Spec.Deleted && disk.Spec.Name == name && (last == nil || !deletedAt(disk).Before(deletedAt(last))) {
+			last = disk
+		}
+	}
+	if last == nil {
+		return nil, fmt.Errorf("there is no deleted disk %q; `kubectl gpu disk list --all` shows those that can be brought back", name)
+	}
+	return last, nil
 }
 
 // UsersOf returns the reservations that have a disk or wait for it.
@@ -121,34 +157,42 @@ func (c *Client) Ask(ctx context.Context, disk *v1alpha1.Disk, request v1alpha1.
 }
 
 // WaitForDisk waits until the controller has done what a disk's spec asks,
-// calling progress with what it is doing.
+// calling progress with what it is doing. If the disk cannot be used, it is
+// returned with the error.
 func (c *Client) WaitForDisk(ctx context.Context, disk *v1alpha1.Disk, progress func(string)) (*v1alpha1.Disk, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	asked, answeredBefore := disk.Spec.Request, disk.Status.Answered
 	changes := follow[v1alpha1.Disk](ctx, fail, c.Custom.Disks(c.Namespace), metav1.ListOptions{FieldSelector: "metadata.name=" + disk.Name})
 	for {
+		var found []v1alpha1.Disk
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
-		case found := <-changes:
-			if len(found) == 0 {
-				return disk, nil
-			}
-			now := &found[0]
-			switch status := now.Status; {
-			case status.ObservedGeneration < disk.Generation && status.Message == "":
-			case asked != nil && (now.Spec.Request == nil || now.Spec.Request.ID != asked.ID):
-				return nil, errors.New("a later request took this one's place")
-			case asked != nil && asked.ID != answeredBefore && status.Answered == asked.ID && status.Refusal != "":
-				return nil, fmt.Errorf("disk %s was left as it is: %s", now.Spec.Name, status.Refusal)
-			case strings.HasPrefix(status.Message, "cannot") && !now.Spec.Deleted:
-				return now, fmt.Errorf("disk %s %s", now.Spec.Name, status.Message)
-			case status.ObservedGeneration >= disk.Generation && (asked == nil || status.Answered == asked.ID) && (status.Message == "" || now.Spec.Deleted):
-				return now, nil
-			default:
-				progress("Disk " + now.Spec.Name + " " + cmp.Or(status.Message, "is being saved"))
-			}
+		case found = <-changes:
+		}
+		if len(found) == 0 && disk.Spec.Deleted {
+			return disk, nil // The policy keeps deleted disks for no time at all.
+		}
+		if len(found) == 0 || found[0].UID != disk.UID {
+			return nil, fmt.Errorf("the Disk object of %s was removed before this was done, and no files were lost; "+
+				"see `kubectl gpu disk list`, and try again", disk.Spec.Name)
+		}
+		now := &found[0]
+		status := now.Status
+		observed := status.ObservedGeneration >= disk.Generation
+		switch {
+		case !observed && status.Message == "":
+		case asked != nil && (now.Spec.Request == nil || now.Spec.Request.ID != asked.ID):
+			return nil, errors.New("a later request took this one's place")
+		case asked != nil && asked.ID != answeredBefore && status.Answered == asked.ID && status.Refusal != "":
+			return nil, fmt.Errorf("disk %s was left as it is: %s", now.Spec.Name, status.Refusal)
+		case observed && strings.HasPrefix(status.Message, "cannot") && !now.Spec.Deleted:
+			return now, fmt.Errorf("disk %s %s", now.Spec.Name, status.Message)
+		case observed && (asked == nil || status.Answered == asked.ID) && (status.Message == "" || now.Spec.Deleted):
+			return now, nil
+		default:
+			progress("Disk " + now.Spec.Name + " " + cmp.Or(status.Message, "is being saved"))
 		}
 	}
 }

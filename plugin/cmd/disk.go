@@ -61,12 +61,23 @@ func (a *app) awaitDisk(ctx context.Context, c *client.Client, disk *v1alpha1.Di
 	switch {
 	case errors.Is(err, context.Canceled):
 		return nil, errors.New("stopped waiting; the work goes on, and `kubectl gpu disk list` shows it")
-	case done != nil && err != nil && disk.Generation == 1 && done.Status.Size.IsZero():
-		// A disk that could not be made should not keep its name.
-		_, dropErr := c.EditDisk(ctx, done, func(spec *v1alpha1.DiskSpec) { spec.Deleted = true })
-		return nil, errors.Join(err, dropErr)
+	case err == nil || done == nil || !wasNeverMade(disk, done):
+		return done, err
 	}
-	return done, err
+	// A disk that could not be made should not keep its name.
+	_, dropErr := c.EditDisk(ctx, done, func(spec *v1alpha1.DiskSpec) { spec.Deleted = true })
+	if dropErr != nil {
+		return nil, fmt.Errorf("%w; and deleting it failed: %w", err, dropErr)
+	}
+	return nil, err
+}
+
+// wasNeverMade reports whether a disk that a command has just made never came to hold anything.
+// A Disk that the controller made again is in its first generation too, but has storage.
+func wasNeverMade(asked, now *v1alpha1.Disk) bool {
+	justMade := asked.Generation == 1 && asked.Status.ObservedGeneration == 0
+	hasSnapshot := slices.ContainsFunc(now.Status.Snapshots, func(s v1alpha1.Snapshot) bool { return s.Ready })
+	return justMade && now.Status.Size.IsZero() && !hasSnapshot
 }
 
 // onDisk looks up the disk that the first argument names.
@@ -176,7 +187,8 @@ func (a *app) diskSnapshot() *cobra.Command {
 func (a *app) diskRestore() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "restore NAME SNAPSHOT", Args: cobra.ExactArgs(2), Short: "Take a disk back to a snapshot",
-		Long:    "Take a disk back to one of the snapshots that `kubectl gpu disk list NAME` shows.\nWhat it holds now is kept as a snapshot too.",
+		Long: "Take a disk back to one of the snapshots that `kubectl gpu disk list NAME` shows.\n" +
+			"What it holds now is kept as a snapshot too, for as long as a deleted disk is: usually 30 days.",
 		Example: "  kubectl gpu disk restore default 3fa85f64",
 	}
 	return a.changesDisk(cmd, "restored; what it replaced is kept as a snapshot", onDisk(func(ctx context.Context, c *client.Client, disk *v1alpha1.Disk, rest []string) (*v1alpha1.Disk, error) {
@@ -243,18 +255,11 @@ func (a *app) diskUndelete() *cobra.Command {
 		Long: "Bring back the latest deleted disk of a name, under a new one if that has been taken since.", Example: "  kubectl gpu disk undelete experiment",
 	}
 	return a.changesDisk(cmd, "is back", func(ctx context.Context, c *client.Client, args []string) (*v1alpha1.Disk, error) {
-		owner, name := client.SplitRef(args[0])
-		disks, err := c.Disks(ctx, owner)
+		disk, err := c.LastDeletedDisk(ctx, args[0])
 		if err != nil {
 			return nil, err
 		}
-		for _, disk := range slices.Backward(disks) {
-			if disk.Spec.Deleted && disk.Spec.Name == name {
-				return c.EditDisk(ctx, &disk, func(spec *v1alpha1.DiskSpec) {
-					spec.Deleted, spec.Name = false, cmp.Or(strings.ToLower(optional(args[1:])), name)
-				})
-			}
-		}
-		return nil, fmt.Errorf("there is no deleted disk %q; `kubectl gpu disk list --all` shows those that can be brought back", name)
+		name := cmp.Or(strings.ToLower(optional(args[1:])), disk.Spec.Name)
+		return c.EditDisk(ctx, disk, func(spec *v1alpha1.DiskSpec) { spec.Deleted, spec.Name = false, name })
 	})
 }

@@ -114,7 +114,15 @@ func (a *app) listSnapshots(ctx context.Context, c *client.Client, ref string, o
 	return output.print(a.Out, items[v1alpha1.Snapshot]{snapshots}, func() error {
 		t := newTable("SNAPSHOT", "TAKEN", "READY", "WHY")
 		for _, s := range snapshots {
-			t.add(s.Name, human.Moment(s.CreatedAt.Time, c.Now()), map[bool]string{true: "yes", false: "no"}[s.Ready], s.Reason)
+			ready := "no"
+			if s.Ready {
+				ready = "yes"
+			}
+			why := s.Reason
+			if s.KeptUntil != nil {
+				why += "; kept until " + human.Moment(s.KeptUntil.Time, c.Now())
+			}
+			t.add(s.Name, human.Moment(s.CreatedAt.Time, c.Now()), ready, why)
 		}
 		return t.write(a.Out, false)
 	})
