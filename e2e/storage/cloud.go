@@ -155,21 +155,32 @@ func (c *cloud) reclaim(ctx context.Context, pv *corev1.PersistentVolume) error 
 	if pv.Spec.CSI == nil || pv.Spec.CSI.Driver != Driver || pv.Status.Phase != corev1.VolumeReleased || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
 		return nil
 	}
-	return errors.Join(os.RemoveAll(filepath.Join(c.dir, pv.Name)), client.IgnoreNotFound(c.Delete(ctx, pv)))
+	if err := os.RemoveAll(filepath.Join(c.dir, pv.Name)); err != nil {
+		return err
+	}
+	return client.IgnoreNotFound(c.Delete(ctx, pv))
 }
 
 func (c *cloud) snapshot(ctx context.Context, content *snapshotv1.VolumeSnapshotContent) error {
 	if content.DeletionTimestamp != nil {
 		controllerutil.RemoveFinalizer(content, "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection")
-		return errors.Join(os.RemoveAll(filepath.Join(c.dir, content.Name)), client.IgnoreNotFound(c.Update(ctx, content)))
+		if err := os.RemoveAll(filepath.Join(c.dir, content.Name)); err != nil {
+			return err
+		}
+		return client.IgnoreNotFound(c.Update(ctx, content))
 	}
 	if content.Spec.Driver != Driver || content.Status != nil || content.Spec.Source.VolumeHandle == nil {
 		return nil
 	}
 	var namespace corev1.Namespace
 	var pv corev1.PersistentVolume
-	if err := errors.Join(c.Get(ctx, client.ObjectKey{Name: content.Spec.VolumeSnapshotRef.Namespace}, &namespace),
-		c.Get(ctx, client.ObjectKey{Name: *content.Spec.Source.VolumeHandle}, &pv), c.create(content.Name, *content.Spec.Source.VolumeHandle)); err != nil {
+	if err := c.Get(ctx, client.ObjectKey{Name: content.Spec.VolumeSnapshotRef.Namespace}, &namespace); err != nil {
+		return err
+	}
+	if err := c.Get(ctx, client.ObjectKey{Name: *content.Spec.Source.VolumeHandle}, &pv); err != nil {
+		return err
+	}
+	if err := c.create(content.Name, *content.Spec.Source.VolumeHandle); err != nil {
 		return err
 	}
 	if namespace.Annotations[HoldAnnotation] != "" {

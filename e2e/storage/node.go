@@ -2,7 +2,6 @@ package storage
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -73,7 +72,10 @@ func (n *node) NodePublishVolume(_ context.Context, request *csi.NodePublishVolu
 	if mounted, _ := mounter.IsMountPoint(target); mounted {
 		return &csi.NodePublishVolumeResponse{}, nil
 	}
-	return &csi.NodePublishVolumeResponse{}, errors.Join(os.MkdirAll(target, 0o750), mounter.Mount(filepath.Join(n.dir, volume), target, "", []string{"bind"}))
+	if err := os.MkdirAll(target, 0o750); err != nil {
+		return nil, err
+	}
+	return &csi.NodePublishVolumeResponse{}, mounter.Mount(filepath.Join(n.dir, volume), target, "", []string{"bind"})
 }
 
 func (n *node) NodeUnpublishVolume(_ context.Context, request *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
