@@ -116,13 +116,13 @@ func (p *pass) continueOperation(ctx context.Context) error {
 	}
 	p.disk.Status.Message = describe(op)
 	switch {
+	case !p.isReplacing():
+		return p.retireClaim(ctx, op)
 	case p.snapshots.unavailable:
-		// Nothing can be known to be saved.
+		// The snapshot that holds the files cannot be found.
 		p.disk.Status.Message += ": " + noSnapshotAPI
 		p.lookAgain(adminPause)
 		return nil
-	case !p.isReplacing():
-		return p.retireClaim(ctx, op)
 	case p.claim != nil && p.claim.UID == op.Claim:
 		p.lookAgain(time.Second)
 		return nil
@@ -173,6 +173,8 @@ func (p *pass) obstacleTo(ctx context.Context, op *v1alpha1.DiskOperation) (stri
 	switch {
 	case p.holder != nil, p.lastUse.UID != op.After && p.lastUse.UID != "":
 		return takenFirst, nil
+	case p.snapshots.unavailable:
+		return noSnapshotAPI, nil
 	case op.Action == v1alpha1.Restore && p.target(&op.DiskRequest) == nil:
 		return fmt.Sprintf("it has no snapshot %q", op.Snapshot), nil
 	case op.Automatic && op.Action == v1alpha1.Archive && len(p.waiting) > 0:

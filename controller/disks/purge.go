@@ -2,7 +2,6 @@ package disks
 
 import (
 	"context"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -40,7 +39,7 @@ func (p *pass) purge(ctx context.Context) error {
 		return err
 	}
 	if needs.claim {
-		p.lookAgain(time.Second)
+		p.lookAgain(adminPause)
 		return nil
 	}
 	if err := p.dropOldVolumes(ctx); err != nil {

@@ -77,7 +77,7 @@ func (p *pass) copyDisk(ctx context.Context, id string) error {
 		return p.startFrom(ctx, original.Status.Base)
 	case strings.HasPrefix(original.Status.Message, "cannot"):
 		return p.waitForAdmin("the disk that it copies %s", original.Status.Message)
-	case original.Spec.Deleted && claim == nil && original.Spec.Source == nil:
+	case original.Spec.Deleted && claim == nil && (original.Spec.Source == nil || original.Status.HasData):
 		return p.waitForAdmin("the disk that it copies is deleted")
 	}
 	return p.waitForOriginal()
