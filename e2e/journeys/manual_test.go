@@ -20,7 +20,7 @@ func TestTheManualsCommandsWork(t *testing.T) {
 	_, err := world.LoadImage(t.Context(), spec)
 	Check(t, err)
 	world.SetPolicy(t, func(policy *v1alpha1.GPUPolicySpec) { policy.DefaultImage = spec.Name })
-	for _, page := range []string{"README.md", "docs/guide.md", "docs/multinode.md"} {
+	for _, page := range []string{"README.md", "docs/guide.md", "docs/jobs.md", "docs/multinode.md"} {
 		t.Run(page, func(t *testing.T) {
 			text, err := os.ReadFile(filepath.Join(world.Checkout, page))
 			Check(t, err)

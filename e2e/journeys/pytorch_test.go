@@ -96,7 +96,10 @@ func TestALostRanksFilesAreKeptAsTheyWereStaged(t *testing.T) {
 	lost := p.Pods("job")[1]
 	p.As("admin").Kubectl("delete pod --now --wait=false " + lost.Name).Expect(0)
 	p.killContainer(&lost)
-	job.Expect(1, "rank 1")
+	// Its program may get the signal first, or go with its container.
+	if result := job.Result(); result.Status == 0 || !strings.Contains(result.Stdout, "some files of rank 1 may be missing") {
+		t.Errorf("got %+v", result)
+	}
 	if got := p.Read("project/0") + p.Read("project/1"); got != "made\nmade\n" {
 		t.Errorf("got %q", got)
 	}

@@ -2,6 +2,7 @@ package job
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/gob"
 	"encoding/json"
 	"errors"
@@ -202,6 +203,9 @@ func (m *member) runPart(spec string, output io.Writer, reports chan<- report, o
 	if isLost {
 		r = report{Status: failed}
 	}
+	if r.Ending != nil && !isEnding() {
+		r.Ending.Why = fmt.Sprintf("on rank %d, %s", m.rank, r.Ending.Why)
+	}
 	reports <- r
 	close(m.finished)
 	copying.Wait()
@@ -260,7 +264,7 @@ func (m *member) startStager() error {
 	}
 	// It answers once it holds the box.
 	if _, err := stager.output.ReadByte(); err != nil {
-		return errors.Join(stager.wait(), fmt.Errorf("starting to copy: %w", err))
+		return cmp.Or(stager.wait(), errLost)
 	}
 	m.stager = stager
 	return nil

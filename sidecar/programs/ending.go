@@ -185,7 +185,7 @@ func (n *node) wrapsASaver() bool {
 		return n.hasExitTrap() && slices.ContainsFunc(n.unshielded(), func(child *node) bool { return child.canSave() || child.wrapsASaver() })
 	}
 	// An editor's server holds terminals, as tmux does.
-	return slices.ContainsFunc(savers, func(saver *node) bool { return saver.terminal != noTerminal && saver.terminal != n.terminal })
+	return slices.ContainsFunc(savers, func(saver *node) bool { return saver.Terminal != noTerminal && saver.Terminal != n.Terminal })
 }
 
 // hasRelaunched reports whether a wrapper has run again what was stopped, as a loop

@@ -23,7 +23,7 @@ type actor struct {
 
 func (a actor) process(pid, parent int) Process {
 	has := func(trait string) bool { return slices.Contains(strings.Fields(a.traits), trait) }
-	p := Process{PID: pid, Name: a.name, parent: parent, terminal: noTerminal, args: []string{a.name}}
+	p := Process{PID: pid, Name: a.name, parent: parent, args: []string{a.name}}
 	if a.line != "" {
 		p.args = strings.Fields(a.line)
 	}
@@ -37,7 +37,7 @@ func (a actor) process(pid, parent int) Process {
 		p.ignored |= 1 << (syscall.SIGINT - 1)
 	}
 	if has("terminal") {
-		p.terminal = "34816"
+		p.Terminal = 34816
 	}
 	if has("reads") {
 		p.input = "pipe:[1]"

@@ -19,11 +19,12 @@ type Process struct {
 	Name string
 	// Resident is its memory, in bytes.
 	Resident int64
+	// Terminal is the device number of its controlling terminal.
+	Terminal uint64
 
 	parent int
 	// started tells it from a later process with the same id.
 	started         string
-	terminal        string
 	ignored, caught signalSet
 	args            []string
 	// input is the pipe that it reads, and outputs are what it writes to.
@@ -72,7 +73,7 @@ const (
 	caughtField   = 31
 )
 
-const noTerminal = "0"
+const noTerminal = 0
 
 // parseStat reads /proc/PID/stat, in which the name can hold any character.
 func parseStat(pid int, stat string) (p Process, alive bool) {
@@ -87,7 +88,7 @@ func parseStat(pid int, stat string) (p Process, alive bool) {
 	}
 	p = Process{
 		PID: pid, Name: stat[first+1 : last], Resident: int64(number(residentField)) * int64(os.Getpagesize()),
-		parent: int(number(parentField)), started: fields[startedField], terminal: fields[terminalField],
+		parent: int(number(parentField)), started: fields[startedField], Terminal: number(terminalField),
 		ignored: signalSet(number(ignoredField)), caught: signalSet(number(caughtField)),
 	}
 	// A zombie that still has threads is a live program whose main thread has left.
@@ -134,7 +135,7 @@ func (p *Process) isShell() bool {
 
 // isPrompt reports whether p is a shell that takes its commands from a terminal.
 func (p *Process) isPrompt() bool {
-	if p.terminal == noTerminal || !p.isShell() {
+	if p.Terminal == noTerminal || !p.isShell() {
 		return false
 	}
 	args := slices.Clone(p.args[1:])
@@ -173,7 +174,7 @@ func (p *Process) hasExitTrap() bool { return p.caught.has(syscall.SIGSEGV) }
 // isInBackground reports whether a script started p with &, which has it ignore
 // the keyboard's signals. A program may take SIGINT back, and bash always ignores SIGQUIT.
 func (p *Process) isInBackground() bool {
-	return p.ignored.has(syscall.SIGINT) || p.ignored.has(syscall.SIGQUIT) && !p.isShell()
+	return p.ignored.has(syscall.SIGINT) || p.ignored.has(syscall.SIGQUIT) && !p.isShell() && p.Name != "bash"
 }
 
 // command is what two runs of one program have in common: its name, and the first word that is no flag.

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/helper"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/programs"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/wire"
 )
 
@@ -72,8 +73,17 @@ func broadcast(lines ...string) {
 	for _, line := range lines {
 		text += "[kubectl gpu] " + printable(line) + "\r\n"
 	}
+	// mpirun and the like pass a program's output through a terminal that controls no process.
+	inUse := map[uint64]bool{}
+	for _, p := range programs.List() {
+		inUse[p.Terminal] = true
+	}
 	terminals, _ := filepath.Glob("/dev/pts/[0-9]*") // The pattern is well formed.
 	for _, path := range terminals {
+		var stat unix.Stat_t
+		if unix.Stat(path, &stat) != nil || !inUse[stat.Rdev] {
+			continue
+		}
 		// A terminal that nobody reads must not stall the runner.
 		if fd, err := unix.Open(path, unix.O_WRONLY|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {
 			_, _ = unix.Write(fd, []byte(text))
