@@ -38,7 +38,7 @@ are kept, and the result gets the job's name in its own.`,
 				return err
 			}
 			if !job.Options.Job {
-				return fmt.Errorf("%s is not a job; to copy its files, run: kubectl gpu cp %[1]s:PATH .", c.Ref(job))
+				return fmt.Errorf("%s is not a job; `kubectl gpu cp` copies its files", c.Ref(job))
 			}
 			job, err = a.awaitStart(ctx, c, job)
 			if err != nil {

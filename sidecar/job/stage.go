@@ -117,7 +117,8 @@ func (s *stager) isDeleted(name string) bool {
 		return false
 	}
 	parent, present := s.seen[path.Dir(name)]
-	if path.Dir(name) != "." && !(present && parent.info.IsDir()) {
+	hasFolder := path.Dir(name) == "." || present && parent.info.IsDir()
+	if !hasFolder {
 		return false
 	}
 	_, err := os.Lstat(filepath.Join(s.folder, name))
