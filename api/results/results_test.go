@@ -207,7 +207,8 @@ func TestOnlyFilesThatDifferBetweenRanksAreKeptApart(t *testing.T) {
 	staged := write(t, t.TempDir(), map[string]string{"dcp/__1_0.distcp": "1", "logs/out": "1", "same": "s", "config": "edited"})
 	check(t, Merge(staged, work, sent, 1).Left.Err())
 	hasFiles(t, work, map[string]string{
-		"dcp/__0_0.distcp": "0", "dcp/__1_0.distcp": "1", "dcp/.metadata": "m", "logs/out": "0", "rank-1/logs/out": "1", "same": "s", "config": "edited",
+		"dcp/__0_0.distcp": "0", "dcp/__1_0.distcp": "1", "dcp/.metadata": "m",
+		"logs/out": "0", "rank-1/logs/out": "1", "same": "s", "config": "edited",
 	})
 	hasFiles(t, staged, map[string]string{})
 }

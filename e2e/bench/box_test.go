@@ -86,7 +86,7 @@ func benchCommands(u, peer *User) {
 		var session *Command
 		shares = append(shares, timed(func() {
 			u.GPU("share box user2").Expect(0)
-			session = guest.GPU("connect box --", "echo in; sleep 100").Background()
+			session = guest.GPU("connect user1/box --", "echo in; sleep 100").Background()
 			session.Await("in\n")
 		}))
 		unshares = append(unshares, timed(func() {

@@ -74,7 +74,8 @@ func TestAJobThatSavesAsItsTimeRunsOutHasNotSucceeded(t *testing.T) {
 func TestLogsGivesTheLogAndTheStatusAtEveryMomentOfTheEnd(t *testing.T) {
 	t.Parallel()
 	p := withSSH(world.Namespace(t))
-	p.GPU("submit job -t h100 --disk none --detach --", `echo first; until test -e /workspace/go; do sleep 0.1; done; sleep 0.5; echo last; exit 4`).Expect(0)
+	p.GPU("submit job -t h100 --disk none --detach --",
+		`echo first; until test -e /workspace/go; do sleep 0.1; done; sleep 0.5; echo last; exit 4`).Expect(0)
 	p.Sees("logs job", "first")
 	p.sh("touch /workspace/go").Expect(0)
 	var followers []*Command

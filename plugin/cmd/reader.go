@@ -68,8 +68,9 @@ func (a *app) startReader(ctx context.Context, c *client.Client, disk string) (b
 	line := statusLine{w: a.ErrOut}
 	defer line.clear()
 	box, err = c.Wait(ctx, reader, func(p client.Progress) bool {
-		if meaning, text := progressOf(p, c.Now(), 0); p.Reason+p.Activity != "" || p.ExpectedStart != nil && p.ExpectedStart.After(c.Now().Add(time.Minute)) {
-			line.show(meaning, text)
+		isSlow := p.ExpectedStart != nil && p.ExpectedStart.After(c.Now().Add(time.Minute))
+		if isSlow || p.Reason+p.Activity != "" {
+			line.show(progressOf(p, c.Now(), 0))
 		}
 		return p.State.Up()
 	})

@@ -74,6 +74,7 @@ func TestWhoIsSignalledWhen(t *testing.T) {
 	train := func(parent, traits string) actor {
 		return actor{name: "train", parent: parent, line: "python train.py", traits: "catches " + traits, lasts: 20}
 	}
+	promptIn := func(parent string) actor { return actor{name: "bash", parent: parent, traits: "catches terminal"} }
 	worker := actor{name: dataLoaderWorker, parent: "train", traits: "catches"}
 	script := actor{name: "run.sh", line: "/bin/bash ./run.sh"}
 	trapped := actor{name: "run.sh", line: "/bin/bash ./run.sh", traits: "catches", lasts: 21}
@@ -105,11 +106,10 @@ func TestWhoIsSignalledWhen(t *testing.T) {
 		},
 		"a launcher with no handler": {[]actor{{name: "spawn"}, train("spawn", "")}, "train@0 spawn@25"},
 		"tmux and prompts are left": {
-			[]actor{{name: "tmux: server", traits: "catches"}, {name: "bash", parent: "tmux: server", traits: "catches terminal"}, train("bash", "terminal")},
-			"train@0",
+			[]actor{{name: "tmux: server", traits: "catches"}, promptIn("tmux: server"), train("bash", "terminal")}, "train@0",
 		},
 		"an editor holds the terminal": {
-			[]actor{{name: "node", traits: "catches"}, {name: "bash", parent: "node", traits: "terminal"}, train("bash", "terminal")}, "train@0 node@25",
+			[]actor{{name: "node", traits: "catches"}, promptIn("node"), train("bash", "terminal")}, "train@0 node@25",
 		},
 		"a job's tools are left": {[]actor{{name: "job", line: keys.BoxBinary + " job {}", traits: "catches"}, train("job", "")}, "train@0"},
 		"time is short": {
