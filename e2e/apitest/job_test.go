@@ -1,6 +1,8 @@
 package apitest
 
 import (
+	"crypto/rand"
+	"os"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,6 +38,20 @@ func TestAJobsRecordOfFormatVersion1GainsItsStatus(t *testing.T) {
 			t.Errorf("%s shows the status %v", name, shown)
 		}
 	}
+}
+
+func TestAJobWhoseFilesCanNeverComeIsCancelled(t *testing.T) {
+	t.Parallel()
+	tm := newTeam(t, 1)
+	tm.take("first -g 8")
+	large := make([]byte, 5<<20)
+	_, _ = rand.Read(large) // It never fails.
+	tm.Write("project/large", string(large))
+	job := tm.GPU("submit job --disk none --sync project -t " + tm.gpu + " -- true").Background()
+	job.Await("is queued")
+	Check(t, job.Process.Signal(os.Interrupt))
+	job.Expect(1, "cannot run without its files")
+	tm.Becomes("job", v1alpha1.Cancelled, "before its files were copied")
 }
 
 func TestAJobThatNeverRanHasFailedByEveryRoute(t *testing.T) {

@@ -63,6 +63,8 @@ gpu status; trap 'echo last > words; exit 9' TERM; sleep 1000 & wait`).Expect(9,
 		t.Errorf("got %q", got)
 	}
 	p.GPU("disk list default").Expect(0, "before restore", "after forced")
+	// The box that read it has only just been told to end.
+	p.GPU("disk restore default " + disk.Ready()[0]).Expect(0)
 }
 
 func TestFilesSurviveEveryDiskCommand(t *testing.T) {

@@ -17,9 +17,10 @@ func TestALargeJobKeepsBothSidesOfAClash(t *testing.T) {
 	_, _ = rand.Read(large) // It never fails.
 	p.Write("project/large", string(large))
 	p.Write("project/notes", "old")
-	job := p.GPU("submit box -t h100 --sync project --", `echo job > notes; cp large copy; echo waiting; until test -e /workspace/go; do sleep 0.1; done`).Background()
-	job.Await("too large to go with the request", "waiting")
+	job := p.GPU("submit box -t h100 --sync project --", `cat notes; echo job > notes; cp large copy; echo waiting; until test -e /workspace/go; do sleep 0.1; done`).Background()
+	job.Await("too large to go with the request")
 	p.Write("project/notes", "mine")
+	job.Await("oldwaiting")
 	p.sh("touch /workspace/go").Expect(0)
 	job.Expect(0, `"notes" is kept as "project/notes.box"`)
 	if p.Read("project/notes")+p.Read("project/notes.box") != "minejob\n" || p.Read("project/copy") != string(large) {
@@ -67,6 +68,19 @@ func TestAJobThatSavesAsItsTimeRunsOutHasNotSucceeded(t *testing.T) {
 	}
 	p.endsWith("job", 1, "saved\n", "its time ran out")
 	if got := p.Read("project/checkpoint"); got != "saved\n" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAJobThatOutlastsItsGraceSaysSoAndKeepsItsFiles(t *testing.T) {
+	t.Parallel()
+	p := withSSH(world.Namespace(t))
+	p.Write("project/run.sh", `trap '' TERM; echo part > checkpoint; echo working; sleep 1000`)
+	job := p.GPU("submit job -t h100 --sync project -- sh run.sh").Background()
+	job.Await("working")
+	p.GPU("cancel job").Expect(0)
+	job.Expect(137, "Out of time to save: killed", "was cancelled")
+	if got := p.Read("project/checkpoint"); got != "part\n" {
 		t.Errorf("got %q", got)
 	}
 }

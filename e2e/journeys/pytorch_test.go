@@ -3,13 +3,10 @@
 package journeys
 
 import (
-	"crypto/rand"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -60,47 +57,4 @@ func TestPyTorchSavesAShardedCheckpointAsItsTimeRunsOut(t *testing.T) {
 		t.Errorf("something failed:\n%s", output)
 	}
 	p.Command(filepath.Join(pyTorchDir(), "bin", "python"), "project/load.py", "project").Expect(0, "the checkpoint is whole")
-}
-
-// It is here because it must outlast the time that a job gives its plugin to connect.
-func TestARankStartsLongAfterTheFirst(t *testing.T) {
-	p := withSSH(world.Namespace(t))
-	large := make([]byte, 8<<20)
-	_, _ = rand.Read(large) // It never fails.
-	p.Write("project/large", string(large))
-	late, err := os.FindProcess(world.NodePrograms("h100-1").PID("containerd"))
-	Check(t, err)
-	Check(t, late.Signal(syscall.SIGSTOP))
-	resume := func() { Check(t, late.Signal(syscall.SIGCONT)) }
-	defer resume()
-
-	job := p.GPU("submit job -t h100 -g 16 --disk none --sync project --", "wc -c < large > $NODE_RANK").Background()
-	if nodes := p.Becomes("job", v1alpha1.Starting, "").Nodes; nodes[1] != "h100-1" {
-		t.Fatalf("rank 1 is not the late one: %q", nodes)
-	}
-	time.Sleep(100 * time.Second)
-	resume()
-	job.Expect(0)
-	if got := p.Read("project/0") + p.Read("project/1"); got != "8388608\n8388608\n" {
-		t.Errorf("got %q", got)
-	}
-}
-
-// It is here because it must wait for a rank's files to be staged.
-func TestALostRanksFilesAreKeptAsTheyWereStaged(t *testing.T) {
-	p := withSSH(world.Namespace(t))
-	p.Write("project/run.sh", "echo made > $NODE_RANK; echo working; sleep 1000")
-	job := p.GPU("submit job -t h100 -g 16 --sync project -- sh run.sh").Background()
-	job.Await("[0] working", "[1] working")
-	p.sh("until test -e jobs/*/ranks/1/1; do sleep 0.2; done").Expect(0)
-	lost := p.Pods("job")[1]
-	p.As("admin").Kubectl("delete pod --now --wait=false " + lost.Name).Expect(0)
-	p.killContainer(&lost)
-	// Its program may get the signal first, or go with its container.
-	if result := job.Result(); result.Status == 0 || !strings.Contains(result.Stdout, "some files of rank 1 may be missing") {
-		t.Errorf("got %+v", result)
-	}
-	if got := p.Read("project/0") + p.Read("project/1"); got != "made\nmade\n" {
-		t.Errorf("got %q", got)
-	}
 }

@@ -41,12 +41,14 @@ printf '*.csv\nout\n' > .gitignore; echo 1,000 lines > results.csv; echo tracked
 echo was a file > turned; echo moved > data/a; ln -s ../elsewhere out; ln -s /tmp scratch`).Expect(0)
 	p.GPU("submit job -t h100 --disk none --sync project --", `set -e; test ! -e .env; cat keep.csv; echo 1 line >> results.csv
 mkdir out; echo under a link > out/a; echo odd > "$(printf 'a\377')"; rm turned; mkdir turned; echo inside > turned/a; mv data moved
-echo through a link > scratch/a; echo old > dated; touch -t 200101010000 dated`).
+echo through a link > scratch/a; mkdir /far; echo far > /far/b; ln -s /far scratch/on
+echo old > dated; touch -t 200101010000 dated`).
 		Expect(0, "tracked\n", `"scratch" is a link to "/tmp"`, `"results.csv" is kept as`, `"out" is kept as`, `kept as "scratch.linked"`)
 	p.hasFiles("project", map[string]string{
 		".gitignore": "*.csv\nout\n", ".env": "secret\n", "keep.csv": "tracked\n", "results.csv": "1,000 lines\n", "results.job.csv": "1 line\n",
 		"out": "-> ../elsewhere", "out.job/a": "under a link\n", "a\xff": "odd\n", "turned/a": "inside\n", "data/a": "moved\n", "moved/a": "moved\n",
 		"scratch": "-> /tmp", "scratch.linked/a": "through a link\n", "dated": "old\n",
+		"scratch.linked/on": "-> /far", "scratch.linked/on.linked/b": "far\n",
 	})
 }
 
@@ -89,16 +91,40 @@ func TestResultsWithNoDiskWaitToBeFetched(t *testing.T) {
 	p.Becomes("job", v1alpha1.Completed, "")
 }
 
-func TestAJobOutlivesItsWorkspace(t *testing.T) {
+func TestResultsOutliveWhateverIsKilled(t *testing.T) {
+	t.Parallel()
+	// The brackets keep the line from matching itself.
+	const pkill = `for p in /proc/[0-9]*; do ! grep -qa '%s' $p/cmdline || kill -9 ${p#/proc/}; done 2>/dev/null`
+	for name, test := range map[string]struct {
+		kill func(p *person)
+		says string
+	}{
+		"the workspace":    {func(p *person) { p.killContainer(&p.Pods("job")[0]) }, "Out of memory: the workspace was killed"},
+		"every process":    {func(p *person) { p.sh("kill -9 -1").Result() }, "the process that looks after the job"},
+		"its command line": {func(p *person) { p.sh(fmt.Sprintf(pkill, "[r]un.sh")).Result() }, "job failed"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := withSSH(world.Namespace(t))
+			p.Write("project/run.sh", "echo made > result; echo working; sleep 1000; true")
+			job := p.GPU("submit job -t h100 --disk none --sync project -- sh run.sh").Background()
+			job.Await("working")
+			test.kill(p)
+			output := job.Expect(137, test.says).Stdout
+			isSpared := name != "its command line" || output == "working\n"
+			if strings.Count(output, "working") != 1 || !isSpared || p.Read("project/result") != "made\n" {
+				t.Errorf("the log is %q, and the folder has %q", output, p.files("project"))
+			}
+		})
+	}
+}
+
+func TestResultsComeBackWhenNobodyReadsTheLog(t *testing.T) {
 	t.Parallel()
 	p := withSSH(world.Namespace(t))
-	p.Write("project/run.sh", "echo made > result; echo working; sleep 1000")
-	job := p.GPU("submit job -t h100 --disk none --sync project -- sh run.sh").Background()
-	job.Await("working")
-	p.killContainer(&p.Pods("job")[0])
-	if output := job.Expect(137, "the workspace was killed").Stdout; strings.Count(output, "working") != 1 {
-		t.Errorf("the log is %q", output)
-	}
+	p.Write("project/run.sh", "seq 200000; echo made > result")
+	submit := p.GPU("submit job -t h100 --disk none --sync project -- sh run.sh").Args
+	p.Command("bash", append([]string{"-o", "pipefail", "-c", `"$@" | head -1`, "bash"}, submit...)...).Prints("1\n")
 	if got := p.Read("project/result"); got != "made\n" {
 		t.Errorf("got %q", got)
 	}
@@ -141,7 +167,7 @@ func TestAGangLeavesOneTreeHoweverItEnds(t *testing.T) {
 	}{
 		{"expired", "--duration 6s", "show expired", 1, "its time ran out"},
 		{"cancelled", "--disk none", "cancel cancelled", 1, "was cancelled"},
-		{"failed", "", "connect failed --rank 1 -- touch /workspace/fail", 7, "status 7"},
+		{"failed", "", "connect failed --rank 1 -- touch /workspace/fail", 7, "rank 1 was the first to fail"},
 	} {
 		Check(t, os.Mkdir(filepath.Join(p.Home, end.name), 0o755))
 		job := p.GPU(fmt.Sprintf("submit %s -t h100 -g 16 --if-disk-busy wait --sync %[1]s %s --", end.name, end.flags), sharded).Background()

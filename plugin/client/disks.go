@@ -11,6 +11,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
@@ -70,7 +71,7 @@ func checkDiskName(disks []v1alpha1.Disk, owner, name string) error {
 		return errors.New("a disk cannot be named none, which means no disk")
 	}
 	if slices.ContainsFunc(disks, func(d v1alpha1.Disk) bool { return d.Spec.Owner == owner && d.Spec.Name == name && !d.Spec.Deleted }) {
-		return fmt.Errorf("the disk name %s is taken", name)
+		return fmt.Errorf("the disk name %s is taken; give another", name)
 	}
 	return reservation.CheckName(name)
 }
@@ -152,8 +153,36 @@ func (c *Client) UsersOf(ctx context.Context, disk *v1alpha1.Disk) ([]*Box, erro
 
 // Ask has the controller do something to a disk. WaitForDisk gets the answer.
 func (c *Client) Ask(ctx context.Context, disk *v1alpha1.Disk, request v1alpha1.DiskRequest) (*v1alpha1.Disk, error) {
+	if request.Action == v1alpha1.Restore || request.Action == v1alpha1.Move {
+		if err := c.awaitRelease(ctx, disk); err != nil {
+			return nil, err
+		}
+	}
 	request.ID = rand.String(16)
 	return c.EditDisk(ctx, disk, func(spec *v1alpha1.DiskSpec) { spec.Request = &request })
+}
+
+// releasePatience is longer than a box that has ended keeps its disk, with the usual grace.
+const releasePatience = 3 * time.Minute
+
+// awaitRelease waits for a disk whose holder has ended and has yet to let go, as one has just after it was read.
+func (c *Client) awaitRelease(ctx context.Context, disk *v1alpha1.Disk) error {
+	isSettled := func(ctx context.Context) (bool, error) {
+		users, err := c.UsersOf(ctx, disk)
+		if err != nil || slices.ContainsFunc(users, func(b *Box) bool { return b.StartedAt != nil }) {
+			return true, err // The controller says who has it.
+		}
+		now, err := c.Custom.Disks(c.Namespace).Get(ctx, disk.Name, metav1.GetOptions{})
+		return err == nil && now.Status.Holder == "", err
+	}
+	if disk.Status.Holder == "" {
+		return nil
+	}
+	err := wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, releasePatience, true, isSettled)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil
+	}
+	return err
 }
 
 // WaitForDisk waits until the controller has done what a disk's spec asks,

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -131,8 +132,15 @@ func (c *Client) Wait(ctx context.Context, box *Box, done func(Progress) bool) (
 	}
 }
 
+// earlyMounts is how often the kubelet tries a mount in its first few seconds.
+const earlyMounts = 4
+
 func latestActivity(events []corev1.Event) string {
-	events = slices.DeleteFunc(events, func(e corev1.Event) bool { return e.Type != corev1.EventTypeWarning && e.Reason != "Pulling" })
+	events = slices.DeleteFunc(events, func(e corev1.Event) bool {
+		// A box's own Secrets are made just after its pod, and the kubelet can look first.
+		isEarly := e.Reason == "FailedMount" && e.Count <= earlyMounts && strings.Contains(e.Message, `secret "`+keys.PrivatePrefix)
+		return isEarly || e.Type != corev1.EventTypeWarning && e.Reason != "Pulling"
+	})
 	if len(events) == 0 {
 		return ""
 	}

@@ -252,7 +252,8 @@ func (a *app) diskDelete() *cobra.Command {
 func (a *app) diskUndelete() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "undelete NAME [NEW]", Args: cobra.RangeArgs(1, 2), Short: "Bring back a deleted disk",
-		Long: "Bring back the latest deleted disk of a name, under a new one if that has been taken since.", Example: "  kubectl gpu disk undelete experiment",
+		Long:    "Bring back the latest deleted disk of a name. If that has been taken since, give a NEW one.",
+		Example: "  kubectl gpu disk undelete experiment",
 	}
 	return a.changesDisk(cmd, "is back", func(ctx context.Context, c *client.Client, args []string) (*v1alpha1.Disk, error) {
 		disk, err := c.LastDeletedDisk(ctx, args[0])

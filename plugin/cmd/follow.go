@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/signal"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
@@ -29,7 +32,7 @@ type follower struct {
 	client *client.Client
 	job    *client.Box
 	// upload is sent first, if it is set.
-	upload *remote.Input
+	upload *os.File
 	// log takes the job's output, if it is set.
 	log io.Writer
 	// into is the folder for the results, if they are wanted.
@@ -46,10 +49,15 @@ type follower struct {
 
 // Write takes the job's log.
 func (f *follower) Write(data []byte) (int, error) {
-	if f.log != nil {
-		_, f.printErr = f.log.Write(data)
-	}
 	f.printed += int64(len(data))
+	if f.log == nil {
+		return len(data), nil
+	}
+	_, err := f.log.Write(data)
+	// A reader that has gone, as head does, is no reason to lose the results.
+	if f.into == "" {
+		f.printErr = err
+	}
 	return len(data), f.printErr
 }
 
@@ -57,6 +65,10 @@ func (f *follower) Write(data []byte) (int, error) {
 func (f *follower) follow(ctx context.Context) (int, error) {
 	if !f.client.MayEnter(f.job) && !f.job.State.Final() {
 		return 0, f.client.NotShared(f.job)
+	}
+	if f.into != "" {
+		// Otherwise a closed standard output would end this process.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	}
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
@@ -72,27 +84,38 @@ func (f *follower) follow(ctx context.Context) (int, error) {
 	if err := f.stayConnected(ctx, watching); err != nil {
 		return 0, f.goesOn(ctx, err)
 	}
-	var lingers <-chan time.Time
-	if f.status != nil && f.job.AwaitsFetch() {
-		if f.fetchErr != nil {
-			return 0, f.goesOn(ctx, f.fetchErr)
-		}
-		if f.fetches == 0 {
-			lingers = time.After(releasePatience)
-		}
+	if f.status != nil && f.fetchErr != nil && f.job.AwaitsFetch() {
+		return 0, f.goesOn(ctx, f.fetchErr)
 	}
 	// Waiting for the end also means that the next job finds the GPUs and the disk free.
-	select {
-	case <-lingers:
-		f.notef("%s", f.fetchOrLose())
-		return *f.status, nil
-	case <-ended:
+	if f.status != nil && f.lingers(ctx, ended) {
+		return *f.status, f.fetchErr
 	}
+	<-ended
 	if outcomeErr != nil {
 		return 0, f.goesOn(ctx, outcomeErr)
 	}
 	f.job = outcome
 	return *outcome.ExitStatus, f.catchUp(ctx)
+}
+
+// lingers reports whether the box of a job that has finished is staying up, and says why.
+func (f *follower) lingers(ctx context.Context, ended <-chan struct{}) bool {
+	select {
+	case <-ended:
+		return false
+	case <-time.After(releasePatience):
+	}
+	now, err := f.client.Refresh(ctx, f.job)
+	if err != nil || now.State.Final() {
+		return false
+	}
+	if now.AwaitsFetch() && f.fetches == 0 {
+		f.notef("%s", f.fetchOrLose())
+	} else {
+		f.notef("%s has finished, and its box is still up. `kubectl gpu cancel %[1]s` ends it.", f.client.Ref(now))
+	}
+	return true
 }
 
 // stayConnected returns when the job has given all that is wanted of it, or has gone.
@@ -137,7 +160,7 @@ func (f *follower) converse(ctx context.Context, conn *remote.Conn) error {
 	hold := conn.HoldJob(ctx)
 	defer hold.Close()
 	if f.upload != nil {
-		if err := f.sendInput(ctx, f.client, conn, hold, f.job, *f.upload); err != nil {
+		if err := f.sendInput(ctx, f.client, conn, hold, f.job, f.upload); err != nil {
 			return err
 		}
 		f.upload = nil
@@ -159,8 +182,8 @@ func (f *follower) converse(ctx context.Context, conn *remote.Conn) error {
 }
 
 // sendInput uploads a job's files, or else cancels it.
-func (a *app) sendInput(ctx context.Context, c *client.Client, conn *remote.Conn, hold remote.Hold, job *client.Box, input remote.Input) error {
-	err := a.withByteCount("Sent", func(sent *atomic.Int64) error { return conn.UploadJob(ctx, hold, input, sent) })
+func (a *app) sendInput(ctx context.Context, c *client.Client, conn *remote.Conn, hold remote.Hold, job *client.Box, packed *os.File) error {
+	err := a.withByteCount("Sent", func(sent *atomic.Int64) error { return conn.UploadJob(ctx, hold, packed, sent) })
 	if err == nil {
 		return nil
 	}
@@ -179,6 +202,8 @@ func (f *follower) catchUp(ctx context.Context) error {
 		}
 	case job.StoresJob():
 		f.notef("The end of the log may be missing. For all of it: %s", logCommand(job))
+	default:
+		f.notef("The end of the log may be missing. To see it: kubectl gpu logs %s", job.Name)
 	}
 	if *job.ExitStatus != 0 {
 		f.notef("%v", f.client.NotUp(job))
@@ -192,7 +217,7 @@ func (f *follower) catchUp(ctx context.Context) error {
 
 // goesOn tells someone who is no longer following how to get back to the job.
 func (f *follower) goesOn(ctx context.Context, cause error) error {
-	if errors.Is(cause, errNotUploaded) || f.printErr != nil && f.into == "" {
+	if errors.Is(cause, errNotUploaded) || f.printErr != nil {
 		return cause
 	}
 	why := client.Explain(cause).Error()

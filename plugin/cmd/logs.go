@@ -33,6 +33,9 @@ func (a *app) logs() *cobra.Command {
 				f := &follower{app: a, client: c, job: box, log: a.Out}
 				return statusOf(f.follow(ctx))
 			}
+			if box.Options.Job {
+				rank = 0 // Its log has every rank's lines.
+			}
 			return a.printLog(ctx, c, box, max(rank, 0), follow)
 		}),
 	}
@@ -47,10 +50,10 @@ func (a *app) awaitStart(ctx context.Context, c *client.Client, box *client.Box)
 		return box, nil
 	}
 	box, err := a.awaitUp(ctx, c, box, 0)
-	if box != nil {
+	if box != nil && box.State.Final() {
 		return box, nil
 	}
-	return nil, err
+	return box, err
 }
 
 func (a *app) printLog(ctx context.Context, c *client.Client, box *client.Box, rank int, follow bool) error {

@@ -158,7 +158,8 @@ func (a *app) create(ctx context.Context, c *client.Client, request client.Reque
 	if err != nil {
 		return nil, err
 	}
-	if box.Disk == reservation.NoDisk {
+	keepsResults := request.Job != nil && request.Job.ResultsWanted || box.StoresJob()
+	if box.Disk == reservation.NoDisk && !keepsResults {
 		a.notef("Note: %s is temporary, so copy out what you want to keep before the end.", keys.Home)
 	}
 	if box.GPUs > 1 && strings.Contains(box.Type, "-mig-") {

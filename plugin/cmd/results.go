@@ -60,7 +60,7 @@ func (a *app) fetchStored(ctx context.Context, c *client.Client, job *client.Box
 	case job.StartedAt == nil:
 		return fmt.Errorf("%s never ran, so it has no results", c.Ref(job))
 	case !job.StoresJob():
-		return fmt.Errorf("%s had no disk, so its files went with its box", c.Ref(job))
+		return fmt.Errorf("%s had no disk, so there is nothing to fetch now that its box has gone", c.Ref(job))
 	}
 	box, done, err := a.openJob(ctx, c, job)
 	if err != nil {

@@ -1,7 +1,9 @@
 package cmd
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -26,8 +28,8 @@ func (a *app) submit() *cobra.Command {
 		Long: `Reserve GPUs, copy a folder up, run a command in it on every rank, copy back
 what it made, release the GPUs, and exit with the command's status.
 
-The job goes on if this command is stopped. Its log and files stay under jobs/,
-and "kubectl gpu results" fetches what it made.`,
+Once it has its files, the job goes on if this command is stopped. Its log and
+files stay under jobs/, and "kubectl gpu results" fetches what it made.`,
 		Example: `  kubectl gpu submit -t h100 -g 16 --sync . -- torchrun train.py
   kubectl gpu submit night -t h100 --hours 12 --sync . --detach -- ./run.sh`,
 		PreRunE: func(*cobra.Command, []string) error {
@@ -61,6 +63,10 @@ func (a *app) runSubmit(ctx context.Context, c *client.Client, o *submitOptions)
 	if err != nil {
 		return err
 	}
+	if upload != nil {
+		defer os.Remove(upload.Name())
+		defer upload.Close()
+	}
 	if o.isDryRun() {
 		return a.dryRun(ctx, c, request, &o.reserveOptions)
 	}
@@ -70,10 +76,14 @@ func (a *app) runSubmit(ctx context.Context, c *client.Client, o *submitOptions)
 	o.noWait = o.detach && upload == nil
 	job, err := a.start(ctx, c, request, &o.reserveOptions)
 	// A job that is over before it was seen to be up has an outcome too.
-	hasRun := job != nil && job.StartedAt != nil
-	if !o.detach && hasRun {
+	isOver := job != nil && job.State.Final()
+	if !o.detach && (err == nil || isOver && job.StartedAt != nil) {
 		f := &follower{app: a, client: c, job: job, upload: upload, log: a.Out, into: o.sync}
 		return statusOf(f.follow(ctx))
+	}
+	if err != nil && upload != nil && job != nil && !isOver {
+		cancelErr := c.Cancel(context.WithoutCancel(ctx), job, "submit was stopped before its files were copied")
+		return cmp.Or(cancelErr, fmt.Errorf("stopped waiting, so %s was cancelled: it cannot run without its files", job.Name))
 	}
 	if err != nil {
 		return err
@@ -82,7 +92,7 @@ func (a *app) runSubmit(ctx context.Context, c *client.Client, o *submitOptions)
 		err := eachRank(ctx, c, job, 0, func(_ int, conn *remote.Conn) error {
 			hold := conn.HoldJob(ctx)
 			defer hold.Close()
-			return a.sendInput(ctx, c, conn, hold, job, *upload)
+			return a.sendInput(ctx, c, conn, hold, job, upload)
 		})
 		if err != nil {
 			return err
@@ -96,8 +106,8 @@ func (a *app) runSubmit(ctx context.Context, c *client.Client, o *submitOptions)
 }
 
 // addInput gives a job the files of a folder. A small one travels with the request, so that the
-// job needs nothing more from here. A larger one is returned, to be sent when the box is up.
-func (a *app) addInput(ctx context.Context, request *client.Request, folder string) (upload *remote.Input, err error) {
+// job needs nothing more from here. A larger one is packed now, and returned to be sent when the box is up.
+func (a *app) addInput(ctx context.Context, request *client.Request, folder string) (upload *os.File, err error) {
 	if folder == "" {
 		return nil, nil
 	}
@@ -122,5 +132,5 @@ func (a *app) addInput(ctx context.Context, request *client.Request, folder stri
 		return nil, nil
 	}
 	request.Job.Upload = true
-	return &input, nil
+	return input.Store()
 }

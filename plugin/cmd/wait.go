@@ -40,7 +40,7 @@ func (a *app) awaitPlan(ctx context.Context, c *client.Client, box *client.Box) 
 	return box, nil
 }
 
-// awaitUp waits, with progress, until there is a box to connect to. One that ends first is returned with the error.
+// awaitUp waits, with progress, until there is a box to connect to. With an error, it returns any that it has not cancelled.
 func (a *app) awaitUp(ctx context.Context, c *client.Client, box *client.Box, timeout time.Duration) (*client.Box, error) {
 	waiting, cancel := context.WithTimeout(ctx, cmp.Or(timeout, 1<<62))
 	defer cancel()
@@ -76,7 +76,7 @@ func (a *app) awaitUp(ctx context.Context, c *client.Client, box *client.Box, ti
 		}
 		return nil, fmt.Errorf("%s was not up within %s, so it was cancelled. It was last seen as: %s", box.Name, human.Duration(timeout), last)
 	case err != nil:
-		return nil, stillStands(box, err)
+		return box, stillStands(box, err)
 	case box.State.Final():
 		return box, ended(c, box)
 	}

@@ -39,17 +39,34 @@ func List(ctx context.Context, folder string) ([]string, error) {
 
 func listAny(ctx context.Context, folder string) ([]string, error) {
 	if !isInRepository(folder) {
-		return listAsNew(ctx, folder)
+		return listAsNew(ctx, folder, nil)
 	}
-	names, err := list(ctx, folder)
+	names, err := list(ctx, folder, nil, nil)
 	if err != nil || len(names) > 0 {
 		return names, err
 	}
 	// A folder that is ignored as a whole was still asked for by name.
 	if _, notIgnored := git(ctx, folder, "check-ignore", "--quiet", "."); notIgnored == nil {
-		return listAsNew(ctx, folder)
+		return listAsNew(ctx, folder, rulesAbove(folder))
 	}
 	return nil, nil
+}
+
+// rulesAbove returns flags for the ignore files that hold in a folder's parent. Where git itself
+// would not look inside the folder, they still say what its owner means to keep out, such as .env.
+func rulesAbove(folder string) []string {
+	parent := filepath.Dir(folder)
+	files := []string{filepath.Join(parent, ".git", "info", "exclude"), filepath.Join(parent, ".gitignore")}
+	var flags []string
+	if parent != folder && !hasRepository(parent) && isInRepository(parent) {
+		flags = rulesAbove(parent)
+	}
+	for _, file := range files {
+		if _, err := os.Stat(file); err == nil {
+			flags = append(flags, "--exclude-from="+file)
+		}
+	}
+	return flags
 }
 
 // isInRepository does not ask git, which gives the same answer for a repository that it will not read.
@@ -66,7 +83,7 @@ func hasRepository(folder string) bool {
 	return err == nil
 }
 
-func listAsNew(ctx context.Context, folder string) ([]string, error) {
+func listAsNew(ctx context.Context, folder string, rules []string) ([]string, error) {
 	repository, err := os.MkdirTemp("", "kubectl-gpu-")
 	if err != nil {
 		return nil, err
@@ -75,11 +92,11 @@ func listAsNew(ctx context.Context, folder string) ([]string, error) {
 	if _, err := git(ctx, repository, "init", "--bare", "--quiet"); err != nil {
 		return nil, err
 	}
-	return list(ctx, folder, "--git-dir="+repository, "--work-tree="+folder)
+	return list(ctx, folder, []string{"--git-dir=" + repository, "--work-tree=" + folder}, rules)
 }
 
-func list(ctx context.Context, folder string, flags ...string) ([]string, error) {
-	untracked := slices.Concat(flags, []string{"ls-files", "-z", "--others", "--exclude-standard"})
+func list(ctx context.Context, folder string, location, rules []string) ([]string, error) {
+	untracked := slices.Concat(location, []string{"ls-files", "-z", "--others", "--exclude-standard"}, rules)
 	files, err := git(ctx, folder, append(slices.Clone(untracked), "--cached")...)
 	if err != nil {
 		return nil, err
@@ -96,7 +113,6 @@ func list(ctx context.Context, folder string, flags ...string) ([]string, error)
 		}
 	}
 	for _, name := range files {
-		name = path.Clean(name)
 		inner, err := listInner(ctx, folder, name)
 		if err != nil {
 			return nil, err
@@ -107,14 +123,19 @@ func list(ctx context.Context, folder string, flags ...string) ([]string, error)
 }
 
 // listInner returns a name that git listed and, if it is a repository of its own, all that is to be sent of that.
-func listInner(ctx context.Context, folder, name string) ([]string, error) {
+func listInner(ctx context.Context, folder, listed string) ([]string, error) {
+	name := path.Clean(listed)
 	names := []string{name}
 	inner := filepath.Join(folder, name)
 	info, err := os.Lstat(inner)
 	if err != nil || !info.IsDir() || name == "." || !hasRepository(inner) {
 		return names, nil //nolint:nilerr // What is wrong with it is said when it is sent.
 	}
-	below, err := list(ctx, inner)
+	var rules []string
+	if isSubmodule := !strings.HasSuffix(listed, "/"); !isSubmodule {
+		rules = rulesAbove(inner)
+	}
+	below, err := list(ctx, inner, nil, rules)
 	for _, own := range below {
 		names = append(names, path.Join(name, own))
 	}

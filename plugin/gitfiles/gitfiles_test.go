@@ -32,12 +32,13 @@ func TestList(t *testing.T) {
 		"no repository":                        {files, ".", ".gitignore out src src/main"},
 		"a tracked file that would be ignored": {files + "git init -q; git add -f a.bin src", ".", ".gitignore a.bin out src/.env src/main"},
 		"below the top":                        {files + "git init -q; touch src/b.bin", "src", "main"},
-		"an ignored folder, by name":           {files + "git init -q; touch data/.env", "data", "x y.bin"},
+		"an ignored folder, by name":           {files + "git init -q; touch data/.env", "data", "x"},
 		"the repository's own excludes":        {"git init -q; echo b > .git/info/exclude; touch a b", ".", "a"},
 		"odd names":                            {`git init -q; touch "$(printf 'a\377')" '"b"'`, ".", "\"b\" a\xff"},
 		"a submodule, and a repository that is none": {
 			`git init -q ~/lib; (cd ~/lib; echo built > .gitignore; git add .; git commit -qm a)
-git init -q; git submodule -q add ~/lib lib; touch lib/built lib/new; git init -q inner; touch inner/a inner/.env`,
+git init -q; git submodule -q add ~/lib lib; touch lib/built lib/new; git init -q inner; touch inner/a inner/.env inner/k.pem
+echo '*.pem' > .git/info/exclude`,
 			".", ".gitmodules inner inner/a lib lib/.gitignore lib/new",
 		},
 	} {

@@ -6,7 +6,10 @@ import (
 	"compress/gzip"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"math"
+	"os"
 	"path"
 	"strconv"
 	"strings"
@@ -21,6 +24,21 @@ import (
 type Input struct {
 	Folder string
 	Names  []string
+}
+
+// Store writes the files as one stream, to a temporary file that the caller must close and remove.
+func (in Input) Store() (*os.File, error) {
+	file, err := os.CreateTemp("", "kubectl-gpu-job-")
+	if err != nil {
+		return nil, fmt.Errorf("packing %s: %w", in.Folder, err)
+	}
+	_ = os.Remove(file.Name()) // Where this works, not even a kill leaves it behind.
+	if err := in.pack(file); err != nil {
+		file.Close()
+		_ = os.Remove(file.Name())
+		return nil, fmt.Errorf("packing %s in %s: %w", in.Folder, os.TempDir(), err)
+	}
+	return file, nil
 }
 
 func (in Input) pack(to io.Writer) error { return tree.PackNames(to, in.Folder, in.Names) }
@@ -76,10 +94,14 @@ func (h Hold) Close() {
 	<-h.ended
 }
 
-// UploadJob copies a job's files, and then lets it begin.
-func (c *Conn) UploadJob(ctx context.Context, hold Hold, input Input, sent *atomic.Int64) error {
+// UploadJob copies the files that Input.Store packed, and then lets it begin.
+func (c *Conn) UploadJob(ctx context.Context, hold Hold, packed *os.File, sent *atomic.Int64) error {
 	work := path.Join(c.box.Live.Terms.JobDir(c.box.ID), keys.JobWork)
-	if err := c.upload(ctx, input.pack, work, ".", sent); err != nil {
+	send := func(to io.Writer) error {
+		_, err := io.CopyBuffer(to, io.NewSectionReader(packed, 0, math.MaxInt64), make([]byte, 256<<10))
+		return err
+	}
+	if err := c.upload(ctx, send, work, ".", sent); err != nil {
 		return err
 	}
 	_, err := hold.input.Write([]byte{'\n'})

@@ -89,6 +89,9 @@ func notices() []string {
 // OutOfMemory begins each notice of that kind.
 const OutOfMemory = "Out of memory: "
 
+// Outlasted begins the notice of programs that were killed at the end of their grace.
+const Outlasted = "Out of time to save: "
+
 // CountOOMKills reads the notices, which outlast a restart of the workspace.
 func CountOOMKills() (memory keys.Memory) {
 	for _, line := range notices() {

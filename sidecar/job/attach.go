@@ -15,19 +15,19 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/tree"
 )
 
-// openHeld opens the job, and keeps its box until release is called or the process ends.
-func openHeld() (j *job, release func(), err error) {
+// openLocked opens the job, and holds a lock until release is called or the process ends.
+func openLocked(path string) (j *job, release func(), err error) {
 	j, err = open()
 	if err != nil {
 		return nil, nil, err
 	}
-	file, err := os.OpenFile(holdFile, os.O_CREATE|os.O_RDWR, 0o600)
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, nil, err
 	}
 	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_SH); err != nil {
 		file.Close()
-		return nil, nil, fmt.Errorf("locking %s: %w", holdFile, err)
+		return nil, nil, fmt.Errorf("locking %s: %w", path, err)
 	}
 	return j, func() { file.Close() }, nil
 }
@@ -36,7 +36,7 @@ func openHeld() (j *job, release func(), err error) {
 // lost connection closes it too. The first byte of input says that the job's
 // files have been uploaded.
 func Hold([]string) error {
-	_, release, err := openHeld()
+	_, release, err := openLocked(holdFile)
 	if err != nil {
 		return err
 	}
@@ -59,8 +59,8 @@ func markOnInput(path string) error {
 	return os.WriteFile(path, nil, 0o600)
 }
 
-func isHeld() bool {
-	file, err := os.Open(holdFile)
+func isLocked(path string) bool {
+	file, err := os.Open(path)
 	if err != nil {
 		return false
 	}
@@ -82,15 +82,11 @@ func Follow(args []string) error {
 			return err
 		}
 	}
+	log := &logReader{paths: []string{filepath.Join(j.dir, keys.JobLog), overflowFile}, offset: offset}
 	for {
-		// Whatever was written before these were true is there to be read after.
+		// Whatever was written before the status is there to be read after.
 		status, done := readStatus()
-		parts := []string{filepath.Join(j.dir, keys.JobLog)}
-		if exists(overflowFile) {
-			parts = append(parts, overflowFile)
-		}
-		printed, err := printFrom(os.Stdout, parts, offset)
-		offset += printed
+		err := log.printNew(os.Stdout)
 		switch {
 		case err != nil, len(args) == 0:
 			return err
@@ -101,35 +97,14 @@ func Follow(args []string) error {
 	}
 }
 
-// printFrom prints some files as one, from an offset.
-func printFrom(to io.Writer, paths []string, offset int64) (printed int64, err error) {
-	for _, path := range paths {
-		file, err := os.Open(path)
-		if err != nil {
-			continue // The job may not have begun.
-		}
-		defer file.Close()
-		info, err := file.Stat()
-		if err != nil {
-			return printed, err
-		}
-		n, err := io.Copy(to, io.NewSectionReader(file, offset, max(info.Size()-offset, 0)))
-		printed += n
-		if err != nil {
-			return printed, err
-		}
-		offset = max(offset-info.Size(), 0)
-	}
-	return printed, nil
-}
-
 // Results writes, as a tree stream, what the job with an id has made or changed. That
 // can be any job whose folder this box has. A byte of input then says that all has arrived.
 func Results(args []string) error {
-	j, err := open()
+	j, release, err := openLocked(fetchingFile)
 	if err != nil {
 		return err
 	}
+	defer release()
 	isOwn := len(args) == 0 || args[0] == j.ID
 	if isOwn && !exists(statusFile) {
 		return errors.New("the job has not finished")

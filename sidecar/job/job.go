@@ -22,7 +22,11 @@ import (
 // Files by which the job and its tools meet. They outlast a restart of the workspace.
 const (
 	// holdFile is locked for as long as the plugin or rank 0 wants the box to stay.
-	holdFile     = wire.UserDir + "/job-hold"
+	holdFile = wire.UserDir + "/job-hold"
+	// fetchingFile is locked while results are being sent.
+	fetchingFile = wire.UserDir + "/job-fetching"
+	// strandedFile says that some rank has files which could not be put in the job's folder.
+	strandedFile = wire.UserDir + "/job-stranded"
 	attachedFile = wire.UserDir + "/job-attached"
 	uploadedFile = wire.UserDir + "/job-uploaded"
 	fetchedFile  = wire.UserDir + "/job-fetched"
@@ -34,7 +38,7 @@ const (
 
 const (
 	pollInterval = 20 * time.Millisecond
-	// clientPatience is how long an attached plugin gets to connect, once every rank is up.
+	// clientPatience is how long a plugin gets to connect once every rank is up, and to read the end of the log.
 	clientPatience = 30 * time.Second
 	// exitTime is kept back from the runner's deadline, so that it hears the job's status.
 	exitTime = 500 * time.Millisecond
@@ -70,6 +74,9 @@ func (j *job) sentFile() string { return filepath.Join(j.dir, keys.JobSent) }
 
 // Run is the pod's command, with a keys.Job.
 func Run(args []string) error {
+	_ = os.Remove(wire.JobDoneFile) // It is there only after a restart.
+	// Without it the runner only tries again.
+	defer func() { _ = os.WriteFile(wire.JobDoneFile, nil, 0o600) }()
 	j, err := open()
 	if err != nil {
 		return err
@@ -80,7 +87,7 @@ func Run(args []string) error {
 	}
 	if j.Rank > 0 {
 		// Rank 0 runs this rank's part, and holds the box until it has the files.
-		waitWhile(func() bool { return !isEnding() || isHeld() })
+		waitWhile(func() bool { return !isEnding() || isLocked(holdFile) })
 		return nil
 	}
 	log := openLog(filepath.Join(j.dir, keys.JobLog), overflowFile, os.Stdout)
@@ -93,7 +100,7 @@ func Run(args []string) error {
 			return status
 		}
 	}
-	j.awaitPlugin()
+	j.linger(log)
 	return status
 }
 
@@ -106,15 +113,23 @@ func readStatus() (status Status, done bool) {
 	return Status(number), err == nil
 }
 
-// awaitPlugin keeps the box for as long as it has something that the plugin wants.
-func (j *job) awaitPlugin() {
-	waitWhile(func() bool {
+// linger keeps the box for as long as it has something that the user wants.
+func (j *job) linger(log *jobLog) {
+	finished := time.Now()
+	isInUse := func() bool {
+		// A reader that has paused, as a pager does, must not keep the GPUs.
+		isRead := isLocked(holdFile) && time.Since(finished) < clientPatience
 		yetToConnect := j.Attached && !exists(attachedFile) && time.Since(j.allUp) < clientPatience
-		return isHeld() || yetToConnect && !isEnding()
-	})
+		return isRead || isLocked(fetchingFile) || yetToConnect && !isEnding()
+	}
+	waitWhile(isInUse)
+
 	// With no disk, this box has the only copy.
-	if j.ResultsWanted && !j.Terms.StoresJob() && !exists(fetchedFile) && exists(startedFile) && j.hasResults() {
-		waitWhile(func() bool { return isHeld() || !exists(fetchedFile) && !isEnding() })
+	mustBeFetched := j.ResultsWanted && !j.Terms.StoresJob() && !exists(fetchedFile) && exists(startedFile) && j.hasResults()
+	isUnfetched := func() bool { return mustBeFetched && !exists(fetchedFile) }
+	waitWhile(func() bool { return isLocked(fetchingFile) || (isUnfetched() || exists(strandedFile)) && !isEnding() })
+	if isUnfetched() {
+		log.notef("its results were never fetched, and go with its box.")
 	}
 }
 

@@ -27,10 +27,12 @@ func check(t rapid.TB, err error) {
 
 func runPass(t rapid.TB, s *stager, staged string, last bool) {
 	var stream bytes.Buffer
-	check(t, s.pass(&stream, passRequest{Last: last}))
+	check(t, s.pass(&stream, newPassRequest(staged, nil, last)))
 	_, left, err := receivePass(&stream, staged, last)
 	check(t, err)
-	check(t, left.Err())
+	if last {
+		check(t, left.Err())
+	}
 }
 
 func TestStagedFilesEndAsTheRanksResults(t *testing.T) {
@@ -42,6 +44,9 @@ func TestStagedFilesEndAsTheRanksResults(t *testing.T) {
 		sent, s := treetest.Read(work), newStager(work, record)
 		for left := rapid.IntRange(0, 4).Draw(t, "passes"); left >= 0; left-- {
 			treetest.Edit(t, work, outside, "edits")
+			if rapid.IntRange(0, 9).Draw(t, "someone clears the staged files") == 0 {
+				check(t, os.RemoveAll(staged))
+			}
 			runPass(t, s, staged, left == 0)
 		}
 		want, got := treetest.Read(work), treetest.Read(staged)
@@ -103,8 +108,8 @@ func TestALogWithNoRoomGoesOnAndSaysSo(t *testing.T) {
 	check(t, err)
 	log.notef("the end")
 
-	_, err = printFrom(&followed, []string{path, overflow}, int64(len("be")))
-	check(t, err)
+	reader := &logReader{paths: []string{path, overflow}, offset: int64(len("be"))}
+	check(t, reader.printNew(&followed))
 	log.close()
 	stored, err := os.ReadFile(path)
 	check(t, err)

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -20,6 +21,7 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/api/results"
 	"github.com/kubectl-gpu/kubectl-gpu/api/tree"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/helper"
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/programs"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/wire"
 )
 
@@ -39,6 +41,10 @@ func (j *job) lead(log *jobLog, spec string) Status {
 		status = j.runAll(log, members, spec)
 	}
 	if exists(startedFile) && !j.merge(log, members) {
+		status = cmp.Or(status, failed)
+	}
+	if exists(strandedFile) {
+		log.notef("the box stays until its time is up, so that you can copy those files with `kubectl gpu cp --rank N`. Then cancel it.")
 		status = cmp.Or(status, failed)
 	}
 	if status != 0 && helper.IsFull(j.dir) {
@@ -111,11 +117,15 @@ func (j *job) linkFromHome() {
 }
 
 func (j *job) receiveFiles() error {
+	lastSign := j.allUp
 	for j.Upload && !exists(uploadedFile) {
 		if err := checkNotEnding(); err != nil {
 			return err
 		}
-		if !isHeld() && time.Since(j.allUp) > clientPatience {
+		if programs.IsCopying() {
+			lastSign = time.Now()
+		}
+		if time.Since(lastSign) > clientPatience {
 			return errors.New("its files never came, because submit must keep running until they are copied")
 		}
 		time.Sleep(pollInterval)
@@ -191,6 +201,9 @@ func (j *job) runAll(log *jobLog, members []*member, spec string) Status {
 	status, why := outcome(all)
 	if why != "" {
 		log.notef("the job was stopped: %s", why)
+	} else if status != 0 && len(members) > 0 {
+		first := slices.IndexFunc(all, func(r report) bool { return r.Status != 0 })
+		log.notef("rank %d was the first to fail.", all[first].Rank)
 	}
 	return status
 }
@@ -216,8 +229,13 @@ func outcome(reports []report) (status Status, why string) {
 
 // afterRestart closes a job whose command was killed with the workspace. It may not be safe to run twice.
 func (j *job) afterRestart(log *jobLog, members []*member) Status {
-	log.notef(helper.OutOfMemory + "the workspace was killed, most likely for that, and the command with it.")
+	log.notef("the workspace was killed, or the process that looks after the job was, so the job is over.")
+	explainKills(log, false)
 	var ranks sync.WaitGroup
+	ranks.Go(func() {
+		_ = Stop(nil) // If the runner has gone, so have the programs.
+		j.keepLinked(log)
+	})
 	for _, m := range members {
 		ranks.Go(func() {
 			_ = m.run(nil, "job-stop") // A rank that cannot be reached is named when its files are merged.
@@ -244,7 +262,16 @@ func (j *job) merge(log *jobLog, members []*member) (complete bool) {
 			log.notef("some files of rank %d may be missing or out of date: %v", m.rank, err)
 			complete = false
 		}
+		if m.fault != nil && m.stager != nil {
+			log.notef("rank %d still has them, in %s.", m.rank, j.work())
+			markStranded()
+		}
 	}
 	_ = os.Remove(filepath.Join(j.dir, keys.JobRanks)) // It goes only if it is empty.
 	return complete
+}
+
+// markStranded keeps the box up after the job, for files that it has the only copy of.
+func markStranded() {
+	_ = os.WriteFile(strandedFile, nil, 0o600) // The log has named them, which is all that is left to do.
 }

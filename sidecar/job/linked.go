@@ -23,54 +23,87 @@ func (j *job) keepLinked(output io.Writer) {
 	if err != nil {
 		return
 	}
-	var links []string
+	var links []link
 	tree.Walk(j.work(), func(name string, info fs.FileInfo) bool {
 		if info.Mode().Type() == fs.ModeSymlink {
-			links = append(links, name)
+			links = append(links, link{name: name, path: filepath.Join(j.work(), name), folder: j.work()})
 		}
 		return true
 	})
-	for _, link := range links {
-		target := results.LeadsOut(j.work(), filepath.Join(j.work(), link))
-		if target == "" || j.isLeftAlone(target) {
+	kept := map[string]bool{}
+	for ; len(links) > 0; links = links[1:] {
+		next := links[0]
+		target := results.LeadsOut(next.folder, next.path)
+		if target == "" || kept[target] || j.isLeftAlone(target) {
 			continue
 		}
+		kept[target] = true
 		changed := j.changedSince(target, started.ModTime())
 		if len(changed) == 0 {
 			continue
 		}
-		copyName := link + ".linked"
-		if j.Terms.SharedFolder && j.Rank > 0 {
-			copyName += fmt.Sprint("-", j.Rank)
-		}
+		copyName := j.nameForCopy(next.name)
 		if err := copyEntries(target, changed, filepath.Join(j.work(), copyName)); err != nil {
-			notef(output, "%q leads to %q, which goes with the box, and not all of that could be kept: %v", link, target, err)
+			notef(output, "%q leads to %q, which goes with the box, and not all of that could be kept: %v", next.name, target, err)
+			markStranded()
 			continue
 		}
-		notef(output, "%q leads to %q, which goes with the box. What the job wrote there is kept as %q.", link, target, copyName)
+		notef(output, "%q leads to %q, which goes with the box. What the job wrote there is kept as %q.", next.name, target, copyName)
+		for _, name := range changed {
+			// What was copied can hold links of its own.
+			links = append(links, link{name: filepath.Join(copyName, name), path: filepath.Join(target, name), folder: target})
+		}
+	}
+}
+
+// link may lead out of a folder.
+type link struct {
+	// name is its place among the results.
+	name         string
+	path, folder string
+}
+
+func (j *job) nameForCopy(link string) string {
+	name := link + ".linked"
+	if j.Terms.SharedFolder && j.Rank > 0 {
+		name += fmt.Sprint("-", j.Rank)
+	}
+	for {
+		if _, err := os.Lstat(filepath.Join(j.work(), name)); err != nil {
+			return name
+		}
+		name += "_"
 	}
 }
 
 // isLeftAlone reports whether a path outlasts the box, is dealt with already, or holds no files of a user's.
 func (j *job) isLeftAlone(path string) bool {
-	places := []string{j.dir, keys.PersonalDir, keys.DatasetsDir, keys.GitCacheDir, keys.CompilerCacheDir, keys.OwnDir, "/proc", "/sys"}
+	places := []string{
+		j.work(), filepath.Join(j.dir, keys.JobRanks), filepath.Join(j.dir, keys.JobLog), keys.OwnDir, "/proc", "/sys",
+		keys.PersonalDir, keys.DatasetsDir, keys.GitCacheDir, keys.CompilerCacheDir,
+	}
 	if j.HasDisk() {
 		places = append(places, keys.Home)
 	}
 	return slices.ContainsFunc(places, func(place string) bool { return strings.HasPrefix(path+"/", place+"/") })
 }
 
-// changedSince returns the files at or below a path that were written after a time.
+// changedSince returns the files and links at or below a path that were written after a time.
 func (j *job) changedSince(path string, since time.Time) (names []string) {
-	isChanged := func(info fs.FileInfo) bool { return info.Mode().IsRegular() && !changeTime(info).Before(since) }
+	isChanged := func(info fs.FileInfo) bool {
+		return (info.Mode().IsRegular() || info.Mode().Type() == fs.ModeSymlink) && !changeTime(info).Before(since)
+	}
 	if info, err := os.Stat(path); err == nil && isChanged(info) {
 		return []string{"."}
 	}
 	tree.Walk(path, func(name string, info fs.FileInfo) bool {
+		if j.isLeftAlone(filepath.Join(path, name)) {
+			return false
+		}
 		if isChanged(info) {
 			names = append(names, name)
 		}
-		return !j.isLeftAlone(filepath.Join(path, name))
+		return true
 	})
 	return names
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/wire"
@@ -116,6 +117,43 @@ func (l *jobLog) close() {
 	defer stored.Close()
 	_ = os.Remove(l.overflowPath) // Nobody must read these lines twice.
 	_, _ = io.Copy(stored, overflow)
+}
+
+// logReader reads some files as one. It keeps them open, so it goes on if a job deletes its log.
+type logReader struct {
+	paths  []string
+	files  map[string]*os.File
+	offset int64
+}
+
+func (r *logReader) printNew(to io.Writer) error {
+	if r.files == nil {
+		r.files = map[string]*os.File{}
+	}
+	// A file that follows another is begun only when that is complete, so it is opened first.
+	for _, path := range slices.Backward(r.paths) {
+		if r.files[path] == nil {
+			r.files[path], _ = os.Open(path) // It may not have been begun.
+		}
+	}
+	skip := r.offset
+	for _, path := range r.paths {
+		file := r.files[path]
+		if file == nil {
+			continue
+		}
+		info, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		printed, err := io.Copy(to, io.NewSectionReader(file, skip, max(info.Size()-skip, 0)))
+		r.offset += printed
+		if err != nil {
+			return err
+		}
+		skip = max(skip-info.Size(), 0)
+	}
+	return nil
 }
 
 func notef(output io.Writer, format string, args ...any) {

@@ -188,7 +188,7 @@ func (m *member) runPart(spec string, output io.Writer, reports chan<- report, o
 	t, err := m.start("job-part", spec)
 	if err != nil {
 		notef(output, "the command could not be started: %v", err)
-		reports <- report{Status: failed}
+		reports <- report{Rank: m.rank, Status: failed}
 		return
 	}
 	var copying sync.WaitGroup
@@ -201,7 +201,7 @@ func (m *member) runPart(spec string, output io.Writer, reports chan<- report, o
 	var r report
 	isLost := json.Unmarshal(line, &r) != nil
 	if isLost {
-		r = report{Status: failed}
+		r = report{Rank: m.rank, Status: failed}
 	}
 	if r.Ending != nil && !isEnding() {
 		r.Ending.Why = fmt.Sprintf("on rank %d, %s", m.rank, r.Ending.Why)
@@ -209,6 +209,9 @@ func (m *member) runPart(spec string, output io.Writer, reports chan<- report, o
 	reports <- r
 	close(m.finished)
 	copying.Wait()
+	if <-t.status == stranded {
+		markStranded()
+	}
 	t.Close()
 	if isLost {
 		notef(output, "this rank was lost, or its workspace was killed. `kubectl gpu debug` says which.")
@@ -274,7 +277,7 @@ func (m *member) stage(last bool) error {
 	if err := m.startStager(); err != nil {
 		return err
 	}
-	err := gob.NewEncoder(m.stager).Encode(passRequest{Last: last, Again: m.again})
+	err := gob.NewEncoder(m.stager).Encode(newPassRequest(m.staged, m.again, last))
 	var left tree.Problems
 	if err == nil {
 		m.again, left, err = receivePass(m.stager.output, m.staged, last)

@@ -32,8 +32,12 @@ const (
 	noticePatience = 1200 * time.Millisecond
 )
 
+// stranded is the status of Part when its rank has files that could not be put in the job's folder.
+const stranded Status = 3
+
 // report says how one rank's command ended.
 type report struct {
+	Rank   int
 	Status Status
 	// Ending is set if the rank's box was ending by then.
 	Ending *wire.Ending
@@ -45,7 +49,7 @@ func (j *job) runPart(output io.Writer, reports chan<- report, over <-chan struc
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		notef(output, "%v", err)
-		reports <- report{Status: failed}
+		reports <- report{Rank: j.Rank, Status: failed}
 		return
 	}
 	defer reader.Close()
@@ -70,7 +74,7 @@ func (j *job) runPart(output io.Writer, reports chan<- report, over <-chan struc
 		stopped <- Stop(nil)
 	}()
 
-	r := report{Status: <-status}
+	r := report{Rank: j.Rank, Status: <-status}
 	if ending, isEnding := wire.ReadEnding(); isEnding {
 		r.Ending = &ending
 	}
@@ -78,6 +82,9 @@ func (j *job) runPart(output io.Writer, reports chan<- report, over <-chan struc
 	reports <- r
 	if err := <-stopped; err != nil {
 		notef(writer, "what the command left running could not be stopped: %v", err)
+	}
+	for _, text := range notices(helper.Outlasted) {
+		notef(writer, "%s", text)
 	}
 	j.keepLinked(writer)
 	writer.Close()
@@ -139,18 +146,19 @@ func statusOf(waited error) Status {
 // explainKills puts in the output each process that was ended for want of memory.
 func explainKills(output io.Writer, expected bool) {
 	deadline := time.Now().Add(noticePatience)
-	for expected && len(memoryNotices()) == 0 && time.Now().Before(deadline) {
+	for expected && len(notices(helper.OutOfMemory)) == 0 && time.Now().Before(deadline) {
 		time.Sleep(pollInterval)
 	}
-	for _, text := range memoryNotices() {
+	for _, text := range notices(helper.OutOfMemory) {
 		notef(output, "%s", text)
 	}
 }
 
-func memoryNotices() (found []string) {
+// notices returns those of the runner's that are of one kind.
+func notices(kind string) (found []string) {
 	all, _ := os.ReadFile(wire.NoticesFile) // There is none until something happens.
 	for _, line := range keys.Lines(string(all)) {
-		if _, text, _ := strings.Cut(line, ": "); strings.HasPrefix(text, helper.OutOfMemory) {
+		if _, text, _ := strings.Cut(line, ": "); strings.HasPrefix(text, kind) {
 			found = append(found, text)
 		}
 	}
@@ -182,7 +190,7 @@ func Take(args []string) error {
 // Part is run by rank 0 on another rank, with a keys.Job. The command's output goes to
 // standard output, and its report to standard error. The job is over when standard input closes.
 func Part(args []string) error {
-	j, release, err := openHeld()
+	j, release, err := openLocked(holdFile)
 	if err != nil {
 		return err
 	}
@@ -201,6 +209,9 @@ func Part(args []string) error {
 	j.runPart(os.Stdout, reports, over)
 	if err := <-sent; err != nil {
 		return fmt.Errorf("reporting to rank 0: %w", err)
+	}
+	if exists(strandedFile) {
+		return stranded
 	}
 	return nil
 }

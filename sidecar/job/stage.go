@@ -22,11 +22,24 @@ type passRequest struct {
 	Last bool
 	// Again names what rank 0 did not store.
 	Again []string
+	// Held names all that rank 0 has, in the last pass. Someone may have deleted the rest.
+	Held map[string]bool
+}
+
+func newPassRequest(staged string, again []string, last bool) passRequest {
+	request := passRequest{Last: last, Again: again, Held: map[string]bool{}}
+	if last {
+		tree.Walk(staged, func(name string, _ fs.FileInfo) bool {
+			request.Held[name] = true
+			return true
+		})
+	}
+	return request
 }
 
 // Stage is run by rank 0 on another rank. It answers each passRequest with a tree stream.
 func Stage([]string) error {
-	j, release, err := openHeld()
+	j, release, err := openLocked(holdFile)
 	if err != nil {
 		return err
 	}
@@ -95,6 +108,11 @@ func (s *stager) pass(to io.Writer, request passRequest) error {
 	before := s.seen
 	for _, name := range request.Again {
 		before[name] = sight{staged: true}
+	}
+	for name, seen := range before {
+		if request.Last && seen.staged && !request.Held[name] {
+			before[name] = sight{staged: true}
+		}
 	}
 	s.seen = map[string]sight{}
 	unread := tree.Walk(s.folder, func(name string, info fs.FileInfo) bool {

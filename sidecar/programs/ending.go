@@ -141,7 +141,7 @@ func (l *look) visit(n *node) {
 		l.visitAll(n.unshielded())
 	case l.hasRelaunched(n):
 		l.signalAll(n)
-	case l.readsFromAnother(n):
+	case l.servesAPipeline(n):
 		l.hold(n)
 	case n.wrapsASaver(), wasHeld && l.hasGoneOn(n):
 		l.hold(n)
@@ -201,13 +201,40 @@ func (l *look) hasRelaunched(n *node) bool {
 	return slices.ContainsFunc(below, func(d *node) bool { return !l.early[d.id] && l.stopped[d.command()] })
 }
 
-// readsFromAnother reports whether a process takes its input from a program that is still there.
-func (l *look) readsFromAnother(n *node) bool {
-	if n.input == "" {
+// servesAPipeline reports whether a process must stay for another on its pipeline.
+// The first that can save goes first, or with none, the first of all.
+func (l *look) servesAPipeline(n *node) bool {
+	writers := l.upstream(n)
+	if slices.ContainsFunc(writers, (*node).holdsASaver) {
+		return true
+	}
+	if n.holdsASaver() {
 		return false
 	}
-	return slices.ContainsFunc(l.nodes, func(writer *node) bool {
-		// A child's output can be its parent's input, and then the parent comes first.
-		return writer != n && slices.Contains(writer.outputs, n.input) && !writer.onlyHosts() && !slices.Contains(n.below(), writer)
+	return len(writers) > 0 || slices.ContainsFunc(l.nodes, func(reader *node) bool {
+		return reader.input != "" && reader.holdsASaver() && slices.Contains(l.upstream(reader), n)
 	})
+}
+
+func (n *node) holdsASaver() bool {
+	return n.canSave() || slices.ContainsFunc(n.below(), func(d *node) bool { return d.canSave() })
+}
+
+// upstream returns the processes whose output reaches one's input through pipes.
+func (l *look) upstream(n *node) []*node {
+	if n.input == "" {
+		return nil
+	}
+	// A child's output can be its parent's input, and then the parent comes first.
+	own := append(n.below(), n)
+	found := []*node{n}
+	for i := 0; i < len(found); i++ {
+		for _, writer := range l.nodes {
+			writes := found[i].input != "" && slices.Contains(writer.outputs, found[i].input)
+			if writes && !writer.onlyHosts() && !slices.Contains(own, writer) && !slices.Contains(found, writer) {
+				found = append(found, writer)
+			}
+		}
+	}
+	return found[1:]
 }

@@ -72,7 +72,7 @@ func play(cast []actor) string {
 
 func TestWhoIsSignalledWhen(t *testing.T) {
 	train := func(parent, traits string) actor {
-		return actor{name: "train", parent: parent, line: "python train.py", traits: "catches " + traits, lasts: 20}
+		return actor{name: "train", parent: parent, line: "python train.py --lr=1 7", traits: "catches " + traits, lasts: 20}
 	}
 	promptIn := func(parent string) actor { return actor{name: "bash", parent: parent, traits: "catches terminal"} }
 	worker := actor{name: dataLoaderWorker, parent: "train", traits: "catches"}
@@ -91,8 +91,16 @@ func TestWhoIsSignalledWhen(t *testing.T) {
 			[]actor{script, train("run.sh", ""), {name: "rsync", parent: "run.sh", traits: "catches", born: 21, leaves: 60}}, "train@0 run.sh@64",
 		},
 		"a loop starts the next run": {
-			[]actor{script, train("run.sh", ""), {name: "next", parent: "run.sh", line: "python -u train.py --lr=2", born: 21}},
+			[]actor{script, train("run.sh", ""), {name: "next", parent: "run.sh", line: "python train.py --lr=2e-3 8", born: 21}},
 			"train@0 run.sh@21 next@21",
+		},
+		"a wrapper runs the same file for another step": {
+			[]actor{script, train("run.sh", ""), {name: "next", parent: "run.sh", line: "python train.py export", born: 21, leaves: 60}},
+			"train@0 run.sh@64",
+		},
+		"a feeder outlives its reader": {[]actor{{name: "feed", traits: "writes"}, train("", "reads")}, "train@0 feed@25"},
+		"a compressor gets the last lines": {
+			[]actor{{name: "prog", traits: "writes"}, {name: "gzip", traits: "reads catches"}}, "prog@0 gzip@5",
 		},
 		"a script passes the signal on":            {[]actor{trapped, train("run.sh", "background"), worker}, "run.sh@0 train@22 pt_data_worker@43"},
 		"a script's trap waits for the foreground": {[]actor{trapped, train("run.sh", ""), worker}, "run.sh@0 train@0 pt_data_worker@21"},

@@ -5,6 +5,7 @@ package programs
 import (
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -82,14 +83,14 @@ func parseStat(pid int, stat string) (p Process, alive bool) {
 	if first < 0 || last < first || len(fields) <= caughtField {
 		return p, false
 	}
-	number := func(field int) uint64 {
+	read := func(field int) uint64 {
 		n, _ := strconv.ParseUint(fields[field], 10, 64) // The kernel wrote it.
 		return n
 	}
 	p = Process{
-		PID: pid, Name: stat[first+1 : last], Resident: int64(number(residentField)) * int64(os.Getpagesize()),
-		parent: int(number(parentField)), started: fields[startedField], Terminal: number(terminalField),
-		ignored: signalSet(number(ignoredField)), caught: signalSet(number(caughtField)),
+		PID: pid, Name: stat[first+1 : last], Resident: int64(read(residentField)) * int64(os.Getpagesize()),
+		parent: int(read(parentField)), started: fields[startedField], Terminal: read(terminalField),
+		ignored: signalSet(read(ignoredField)), caught: signalSet(read(caughtField)),
 	}
 	// A zombie that still has threads is a live program whose main thread has left.
 	return p, fields[stateField] != "Z" || fields[threadsField] != "1"
@@ -125,8 +126,11 @@ var (
 	}
 )
 
-// dataLoaderWorker is the name that PyTorch gives one. It catches SIGTERM, and only to die of it.
+// dataLoaderWorker is the name that PyTorch gives one.
 const dataLoaderWorker = "pt_data_worker"
+
+// savesNothing names the programs that catch SIGTERM only to tidy up and die.
+var savesNothing = []string{dataLoaderWorker, "gzip", "pigz", "bzip2", "xz", "zstd", "sort", "pv", "gpg"}
 
 // isShell goes by the first argument, because a script's process is named after the script.
 func (p *Process) isShell() bool {
@@ -157,6 +161,11 @@ func (p *Process) isCopy() bool {
 	return len(p.args) > 1 && p.args[0] == keys.BoxBinary && (p.args[1] == "pack" || p.args[1] == "unpack")
 }
 
+// IsCopying reports whether the plugin is copying files in or out.
+func IsCopying() bool {
+	return slices.ContainsFunc(Inspect(), func(p Process) bool { return p.isCopy() })
+}
+
 // onlyHosts reports whether p has no work of its own to save. Ending it early
 // would hang up on programs that are still saving.
 func (p *Process) onlyHosts() bool {
@@ -165,7 +174,7 @@ func (p *Process) onlyHosts() bool {
 
 // canSave reports whether SIGTERM gives p a chance to do anything but die.
 func (p *Process) canSave() bool {
-	return p.caught.has(syscall.SIGTERM) && p.Name != dataLoaderWorker && !p.onlyHosts()
+	return p.caught.has(syscall.SIGTERM) && !slices.Contains(savesNothing, p.Name) && !p.onlyHosts()
 }
 
 // hasExitTrap reports whether a shell has a trap on EXIT. For that, bash catches every fatal signal.
@@ -177,11 +186,13 @@ func (p *Process) isInBackground() bool {
 	return p.ignored.has(syscall.SIGINT) || p.ignored.has(syscall.SIGQUIT) && !p.isShell() && p.Name != "bash"
 }
 
-// command is what two runs of one program have in common: its name, and the first word that is no flag.
+var numeral = regexp.MustCompile(`(^|=)[-+]?[0-9.]+(e[-+]?[0-9]+)?$`)
+
+// command is what the runs of a loop have in common: all of the command line but its numbers.
 func (p *Process) command() string {
-	i := slices.IndexFunc(p.args[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") })
-	if i < 0 {
-		return p.args[0]
+	words := make([]string, len(p.args))
+	for i, arg := range p.args {
+		words[i] = numeral.ReplaceAllString(arg, "$1")
 	}
-	return p.args[0] + " " + p.args[i+1]
+	return strings.Join(words, "\x00")
 }

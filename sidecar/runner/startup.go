@@ -66,8 +66,18 @@ func (r *runner) runCommand(argv []string, restarted bool, cloned <-chan int) in
 	if status := <-cloned; status != 0 {
 		return status
 	}
-	return r.run(argv, os.Stdout)
+	status := r.run(argv, os.Stdout)
+	// If a job's own process is killed, another gathers what it left.
+	for attempt := 0; keys.IsJob(argv) && attempt < mostJobRestarts; attempt++ {
+		if _, err := os.Stat(wire.JobDoneFile); err == nil {
+			break
+		}
+		status = r.run(argv, os.Stdout)
+	}
+	return status
 }
+
+const mostJobRestarts = 3
 
 // trimCompilerCache holds the cache to its size, which ccache does not do by
 // itself when it keeps no statistics. One box does it every few hours.

@@ -1,9 +1,12 @@
 package runner
 
 import (
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
+	"github.com/kubectl-gpu/kubectl-gpu/sidecar/helper"
 	"github.com/kubectl-gpu/kubectl-gpu/sidecar/programs"
 )
 
@@ -23,7 +26,7 @@ func (r *runner) stopPrograms(grace time.Duration) {
 	for {
 		due, working := ending.Step(time.Now(), r.inspect())
 		if time.Since(began) >= grace {
-			signalEach(working, syscall.SIGKILL)
+			kill(working, grace)
 			return
 		}
 		if len(working) == 0 {
@@ -34,6 +37,20 @@ func (r *runner) stopPrograms(grace time.Duration) {
 		// A long wait need not be watched so closely, and the saving needs the CPU.
 		time.Sleep(min(stopPoll+time.Since(began)/50, 5*stopPoll))
 	}
+}
+
+func kill(pids []int, grace time.Duration) {
+	var names []string
+	for _, pid := range pids {
+		if p, alive := programs.Read(pid); alive {
+			names = append(names, p.Name)
+		}
+	}
+	if len(names) > 0 {
+		names = slices.Compact(slices.Sorted(slices.Values(names)))
+		notice(helper.Outlasted+"killed %.200s after %s.", strings.Join(names, ", "), grace)
+	}
+	signalEach(pids, syscall.SIGKILL)
 }
 
 func (r *runner) inspect() (all []programs.Process) {

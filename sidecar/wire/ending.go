@@ -11,6 +11,9 @@ import (
 // EndingFile appears when the box begins to end. A signal would not do, because a user's pkill can send one.
 const EndingFile = keys.SharedDir + "/ending"
 
+// JobDoneFile is made as a job's own process exits, unless that is killed.
+const JobDoneFile = UserDir + "/job-done"
+
 // Ending says why the box is ending.
 type Ending struct {
 	Cause keys.ExitCause
