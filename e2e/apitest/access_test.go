@@ -71,7 +71,8 @@ func (tm *team) refuse(rule, when string, probe func() *Command) (allow func()) 
 	tm.T.Helper()
 	policy := fmt.Sprintf(`
 {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: %s}, spec: {
-  matchConstraints: {resourceRules: [%s]}, validations: [{expression: "request.namespace != '%[1]s' || !(%[3]s)", message: not today}]}}
+  matchConstraints: {resourceRules: [%s]},
+  validations: [{expression: "!has(request.namespace) || request.namespace != '%[1]s' || !(%[3]s)", message: not today}]}}
 ---
 {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: %[1]s}, spec: {policyName: %[1]s, validationActions: [Deny]}}`,
 		tm.Namespace, rule, when)

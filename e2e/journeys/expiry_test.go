@@ -110,7 +110,8 @@ spec:
 // It is bash under another name, so that it is not taken for a script.
 const trainer = `#!/bin/bash
 exec -a train bash -c 'sleep 1000 & worker=$!; signals=0; trap "signals=\$((signals + 1))" TERM; touch ready.$0
-until [ $signals != 0 ]; do sleep 0.1; done; sleep 1; kill -0 $worker && echo saved after $signals; kill $worker' "$1"
+until [ $signals != 0 ] || [ $SECONDS = "$LIMIT" ]; do sleep 0.1; done
+sleep 1; kill -0 $worker && echo saved after $signals; kill $worker' "$1"
 `
 
 func TestEveryWayOfStartingAProgramLetsItSave(t *testing.T) {
@@ -125,7 +126,7 @@ func TestEveryWayOfStartingAProgramLetsItSave(t *testing.T) {
 		"wrapped":   "./train wrapped > /tmp/a; sleep 0.5; cp /tmp/a saved/wrapped",
 		"cleaned":   "trap 'rm -r /tmp/b' EXIT; mkdir /tmp/b; ./train cleaned > /tmp/b/c; cp /tmp/b/c saved/cleaned",
 		"forwarded": "./train forwarded > saved/forwarded & trap 'kill $!; wait' TERM; wait",
-		"looped":    "for i in 1 2; do ./train looped >> saved/looped; done",
+		"looped":    "./train looped > saved/looped; LIMIT=1 ./train looped; touch saved/the-loop-went-on",
 		"mpirun":    "mpirun --allow-run-as-root -np 1 ./train mpirun > saved/mpirun",
 	}
 	want := map[string]string{}

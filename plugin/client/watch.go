@@ -138,7 +138,7 @@ const earlyMounts = 4
 func latestActivity(events []corev1.Event) string {
 	events = slices.DeleteFunc(events, func(e corev1.Event) bool {
 		// A box's own Secrets are made just after its pod, and the kubelet can look first.
-		isEarly := e.Reason == "FailedMount" && e.Count <= earlyMounts && strings.Contains(e.Message, `secret "`+keys.PrivatePrefix)
+		isEarly := e.Reason == "FailedMount" && e.Count <= earlyMounts && strings.Contains(e.Message, "secret ")
 		return isEarly || e.Type != corev1.EventTypeWarning && e.Reason != "Pulling"
 	})
 	if len(events) == 0 {

@@ -24,6 +24,8 @@ const (
 	// releasePatience is far longer than a job's box takes to end once nothing holds it.
 	releasePatience = 10 * time.Second
 	mostFetches     = 3
+	// bySignal is added to the number of the signal that ended a process.
+	bySignal = 128
 )
 
 // follower sees a job to its end. submit, logs -f and results are all this, so they agree on its outcome.
@@ -166,6 +168,10 @@ func (f *follower) converse(ctx context.Context, conn *remote.Conn) error {
 		f.upload = nil
 	}
 	status, err := conn.FollowJob(ctx, f, f.printed)
+	if err == nil && status > bySignal {
+		// It may be the follower that was killed, and not the job.
+		status, err = conn.FollowJob(ctx, f, f.printed)
+	}
 	if err != nil {
 		return err
 	}
