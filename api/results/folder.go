@@ -52,6 +52,8 @@ func (f *Folder) settle(name string, put func(at string) error) (string, error) 
 	for attempt := 0; ; attempt++ {
 		at, err := f.offer(wanted, attempt, put)
 		if err == nil {
+			// Whatever was sent under this name, it now holds a result, and no other may replace it.
+			f.sent[at] = ""
 			if at != own {
 				f.Renamed = append(f.Renamed, Rename{Name: name, KeptAs: at})
 			}
@@ -192,6 +194,7 @@ func (f *Folder) take(name, from string) error {
 
 // Merge moves the files that are staged for one rank into a job's folder. Those that
 // differ from what a lower rank made go under rank-N. What cannot be moved stays staged.
+// The names that it takes are struck from the record.
 func Merge(staged, work string, sent Record, rank int) *Folder {
 	apart := fmt.Sprint("rank-", rank)
 	for isFile(filepath.Join(work, apart)) || isFile(filepath.Join(staged, apart)) {

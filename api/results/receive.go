@@ -37,7 +37,9 @@ func Receive(from io.Reader, folder, job string, lock Lock) (*Folder, error) {
 		if err != nil {
 			return f, err
 		}
-		f.sent[entry.Name] = Digest(entry.Note)
+		if _, holdsAResult := f.sent[entry.Name]; !holdsAResult {
+			f.sent[entry.Name] = Digest(entry.Note)
+		}
 		err = f.receive(r, top, entry, lock)
 		if err != nil && !errors.Is(err, tree.ErrTorn) {
 			f.Left.Add(entry.Name, err)

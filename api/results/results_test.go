@@ -176,6 +176,15 @@ func TestOnlyAFileThatIsStillAsItWasSentIsReplaced(t *testing.T) {
 	}
 }
 
+func TestAResultUnderAnotherNameIsNotReplacedByTheNext(t *testing.T) {
+	local, work := write(t, t.TempDir(), map[string]string{"a.job": "first"}), t.TempDir()
+	sent := submit(t, local, work, nil)
+	write(t, work, map[string]string{"a": "first", "a.job": "second"})
+	write(t, local, map[string]string{"a": "mine"})
+	fetch(t, work, sent, local)
+	hasFiles(t, local, map[string]string{"a": "mine", "a.job": "first", "a.job.job": "second"})
+}
+
 func TestJobsThatEndTogetherKeepEveryResult(t *testing.T) {
 	local := write(t, t.TempDir(), map[string]string{"metrics.json": "old"})
 	var streams []*bytes.Buffer

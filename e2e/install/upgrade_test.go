@@ -58,7 +58,7 @@ func TestAnUpgradeFromTheFirstReleaseKeepsEverything(t *testing.T) {
 			u.GPU("cancel live").Expect(0)
 			u.Becomes("next", v1alpha1.Active, "")
 			u.GPU("cancel next").Expect(0)
-			u.DiskIs("default", func(d Disk) bool { return len(d.Ready()) == 2 })
+			u.DiskIs("default", func(d Disk) bool { return len(d.Ready()) == 3 })
 			u.GPU("reserve again -t h100 -- cat file").Prints("kept\n")
 			// That job has no record of what it was sent, so its results replace nothing.
 			u.Write("fetched/input", "sent\n")

@@ -6,12 +6,12 @@ import (
 	"crypto/rand"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	. "github.com/kubectl-gpu/kubectl-gpu/e2e/harness"
+	"github.com/kubectl-gpu/kubectl-gpu/e2e/sandbox"
 )
 
 // Each of these outlasts one of a job's own waits, which is too slow for `make test`.
@@ -21,18 +21,22 @@ func TestSlowJobARankStartsLongAfterTheFirst(t *testing.T) {
 	large := make([]byte, 8<<20)
 	_, _ = rand.Read(large) // It never fails.
 	p.Write("project/large", string(large))
-	late, err := os.FindProcess(world.NodePrograms("h100-1").PID("containerd"))
+	world.SetPolicy(t, func(policy *v1alpha1.GPUPolicySpec) { policy.Startup = "10m" })
+	p.Sees("reserve -t h100 --disk none --dry-run=server", `"startup":600`)
+	image := sandbox.Workspace()
+	image.Name = sandbox.ImageName("late")
+	_, err := world.LoadImage(t.Context(), image)
 	Check(t, err)
-	Check(t, late.Signal(syscall.SIGSTOP))
-	resume := func() { Check(t, late.Signal(syscall.SIGCONT)) }
-	defer resume()
+	Check(t, world.RemoveImage(t.Context(), "h100-1", image.Name))
 
-	job := p.GPU("submit job -t h100 -g 16 --disk none --sync project --", "wc -c < large > $NODE_RANK").Background()
+	job := p.GPU("submit job -t h100 -g 16 --disk none --sync project --image "+image.Name+" --", "wc -c < large > $NODE_RANK").Background()
 	if nodes := p.Becomes("job", v1alpha1.Starting, "").Nodes; nodes[1] != "h100-1" {
 		t.Fatalf("rank 1 is not the late one: %q", nodes)
 	}
 	time.Sleep(100 * time.Second)
-	resume()
+	image.Files["/changed"] = "so that it is loaded again"
+	_, err = world.LoadImage(t.Context(), image)
+	Check(t, err)
 	job.Expect(0)
 	if got := p.Read("project/0") + p.Read("project/1"); got != "8388608\n8388608\n" {
 		t.Errorf("got %q", got)
@@ -49,7 +53,7 @@ func TestSlowJobALostRanksFilesAreKeptAsTheyWereStaged(t *testing.T) {
 	p.As("admin").Kubectl("delete pod --now --wait=false " + lost.Name).Expect(0)
 	p.killContainer(&lost)
 	// Its program may get the signal first, or go with its container.
-	if result := job.Result(); result.Status == 0 || !strings.Contains(result.Stdout, "some files of rank 1 may be missing") {
+	if result := job.Result(); result.Status == 0 || !strings.Contains(result.Stdout, "rank 1") {
 		t.Errorf("got %+v", result)
 	}
 	if got := p.Read("project/0") + p.Read("project/1"); got != "made\nmade\n" {

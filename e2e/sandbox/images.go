@@ -109,6 +109,12 @@ func (c *Cluster) KillContainer(ctx context.Context, node, id string) error {
 	return err
 }
 
+// RemoveImage takes an image's name from one node.
+func (c *Cluster) RemoveImage(ctx context.Context, node, image string) error {
+	_, err := output(c.ctr(ctx, node, "images", "remove", image))
+	return err
+}
+
 // HasImage reports whether a node has an image.
 func (c *Cluster) HasImage(ctx context.Context, node, image string) bool {
 	names, _ := output(c.ctr(ctx, node, "images", "list", "--quiet"))
