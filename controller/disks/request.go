@@ -75,7 +75,8 @@ func (p *pass) snapshotByHand(ctx context.Context, request *v1alpha1.DiskRequest
 }
 
 func (p *pass) deleteByHand(ctx context.Context, request *v1alpha1.DiskRequest) error {
-	if err := p.deleteSnapshots(ctx, []string{p.target(request).Name}, "its owner asked"); err != nil {
+	// One that is gone is no refusal: a pass may have deleted it, and been killed before it answered.
+	if err := p.deleteSnapshots(ctx, []string{p.disk.Name + "-" + request.Snapshot}, "its owner asked"); err != nil {
 		return err
 	}
 	refusal := ""
@@ -104,7 +105,7 @@ func (p *pass) checkRequest(request *v1alpha1.DiskRequest) string {
 	switch {
 	case p.snapshots.unavailable:
 		return noSnapshotAPI
-	case (action == v1alpha1.Restore || action == v1alpha1.DeleteSnapshot) && target == nil:
+	case action == v1alpha1.Restore && target == nil:
 		return fmt.Sprintf("it has no snapshot %q", request.Snapshot)
 	case action == v1alpha1.DeleteSnapshot:
 		return ""

@@ -108,6 +108,7 @@ func TestPruningIsPerDiskAndSparesWhatIsNeeded(t *testing.T) {
 	tm.DiskIs("busy", func(d Disk) bool {
 		return len(d.Snapshots) == 4 && len(d.Ready()) == 4 && slices.Contains(d.Ready(), first)
 	})
+	tm.GPU("disk snapshot busy --delete absent").Expect(1, "has no snapshot")
 	tm.GPU("disk snapshot busy --delete "+first).Expect(1, "has yet to be made from")
 	tm.DiskIs("default", func(d Disk) bool { return len(d.Ready()) == 1 })
 	tm.use("copy", "", "0", "")

@@ -30,6 +30,7 @@ func TestSlowJobARankStartsLongAfterTheFirst(t *testing.T) {
 	Check(t, world.RemoveImage(t.Context(), "h100-1", image.Name))
 
 	job := p.GPU("submit job -t h100 -g 16 --disk none --sync project --image "+image.Name+" --", "wc -c < large > $NODE_RANK").Background()
+	job.Await("job is starting on")
 	if nodes := p.Becomes("job", v1alpha1.Starting, "").Nodes; nodes[1] != "h100-1" {
 		t.Fatalf("rank 1 is not the late one: %q", nodes)
 	}

@@ -178,6 +178,9 @@ func (a *app) diskSnapshot() *cobra.Command {
 		case keep != nil:
 			return c.EditDisk(ctx, disk, func(spec *v1alpha1.DiskSpec) { spec.Keep = keep })
 		case remove != "":
+			if !slices.ContainsFunc(disk.Status.Snapshots, func(s v1alpha1.Snapshot) bool { return s.Name == remove }) {
+				return nil, fmt.Errorf("disk %s has no snapshot %q; `kubectl gpu disk list %[1]s` shows them", disk.Spec.Name, remove)
+			}
 			return c.Ask(ctx, disk, v1alpha1.DiskRequest{Action: v1alpha1.DeleteSnapshot, Snapshot: remove})
 		}
 		return c.Ask(ctx, disk, v1alpha1.DiskRequest{Action: v1alpha1.TakeSnapshot})
