@@ -25,6 +25,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
+	"github.com/kubectl-gpu/kubectl-gpu/api/v1alpha1"
 	. "github.com/kubectl-gpu/kubectl-gpu/e2e/harness"
 	plugin "github.com/kubectl-gpu/kubectl-gpu/plugin/client"
 )
@@ -109,6 +110,8 @@ func BenchmarkBursts(b *testing.B) {
 	b.Run("Expire", func(b *testing.B) {
 		r := started(b, 250)
 		Check(b, r.Programs().Start("kwok"))
+		// Simulated boxes never stop themselves, so with the sandbox's short grace their deletion would be timed too.
+		r.SetPolicy(b, func(policy *v1alpha1.GPUPolicySpec) { policy.Grace = "2m" })
 		end := time.Now().Add(40 * time.Second).Truncate(time.Second)
 		inParallel(b, 0, 1000, func(i int) error {
 			return r.create(i, plugin.Request{Name: fmt.Sprint("r", i), Type: "h100", Until: end, Disk: "none"})
