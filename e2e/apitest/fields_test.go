@@ -1,6 +1,7 @@
 package apitest
 
 import (
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"reflect"
@@ -124,7 +125,15 @@ func (f fieldTrial) submit(fields ...field) (*corev1.Pod, error) {
 	for _, field := range fields {
 		field.set(reflect.ValueOf(&pod).Elem())
 	}
-	box, err := f.user.Pods().Create(f.T.Context(), &pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	// As strict JSON, a field that an older API server does not know is refused, and not dropped.
+	body, err := json.Marshal(&pod)
+	if err != nil {
+		return nil, err
+	}
+	box := &corev1.Pod{}
+	err = f.user.Core.CoreV1().RESTClient().Post().Namespace(f.Namespace).Resource("pods").
+		Param("dryRun", metav1.DryRunAll).Param("fieldValidation", metav1.FieldValidationStrict).
+		SetHeader("Content-Type", "application/json").Body(body).Do(f.T.Context()).Into(box)
 	if err != nil {
 		return nil, err
 	}
@@ -134,9 +143,10 @@ func (f fieldTrial) submit(fields ...field) (*corev1.Pod, error) {
 
 var (
 	refusedByName = regexp.MustCompile(`denied the request: a reservation cannot (?:set (\S+);|have the label x in (metadata.labels))`)
+	unknownField  = regexp.MustCompile(`unknown field "([^"]+)"`)
 	listIndex     = regexp.MustCompile(`\[\d+\]`)
 	// These are refused by the API server or its built-in plugins, before any webhook is called.
-	refusedEarlier = regexp.MustCompile(`^spec\.(serviceAccount(Name)?|priority(ClassName)?|preemptionPolicy|runtimeClassName)$`)
+	refusedEarlier = regexp.MustCompile(`^(kind|apiVersion|spec\.(serviceAccount(Name)?|priority(ClassName)?|preemptionPolicy|runtimeClassName))$`)
 )
 
 // check submits some fields. Those that are not on the allow-list must be refused by
@@ -156,6 +166,11 @@ func (f fieldTrial) check(fields ...field) error {
 		path := listIndex.ReplaceAllString(named[1]+named[2], "")
 		isCause := func(other string) bool { return strings.HasPrefix(other, path) }
 		return Want(slices.ContainsFunc(others, isCause), "with %q set, this was refused for another field: %v", others, err)
+	}
+	if unknown := unknownField.FindStringSubmatch(fmt.Sprint(err)); unknown != nil {
+		path := listIndex.ReplaceAllString(unknown[1], "")
+		isCause := func(other string) bool { return strings.HasPrefix(other, path) }
+		return Want(slices.ContainsFunc(others, isCause), "with %q set, another field is unknown: %v", others, err)
 	}
 	if len(others) == 0 || err != nil && slices.ContainsFunc(others, refusedEarlier.MatchString) {
 		return nil

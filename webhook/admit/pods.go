@@ -59,6 +59,8 @@ func (h *Handler) admitPod(ctx context.Context, request admission.Request) (chan
 	made.set("/metadata/labels", built.Labels)
 	made.set("/metadata/annotations", built.Annotations)
 	made.set("/spec", built.Spec)
+	// Kubernetes 1.34 keeps the QoS class that a new pod claims for itself.
+	made.set("/status", corev1.PodStatus{})
 	return made, nil
 }
 
