@@ -194,13 +194,14 @@ func copyTerminal(to io.Writer, master *os.File) {
 	_, _ = to.Write(rest)
 }
 
-// finish sends end-of-file, then the status, then closes: the order that
-// clients need. A failure here means that the client has gone.
+// finish sends the status before end-of-file: on a shared connection OpenSSH
+// closes the channel at end-of-file, and nothing can be sent after that.
+// A failure here means that the client has gone.
 func finish(channel ssh.Channel, status int, err error) {
 	if err != nil {
 		fmt.Fprintf(channel.Stderr(), "kubectl gpu: %v\r\n", err)
 	}
-	_ = channel.CloseWrite()
 	_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{uint32(status)}))
+	_ = channel.CloseWrite()
 	channel.Close()
 }
