@@ -52,6 +52,26 @@ echo old > dated; touch -t 200101010000 dated`).
 	})
 }
 
+func TestAJobThatMovesItsOwnFolderKeepsItsResults(t *testing.T) {
+	t.Parallel()
+	p := withSSH(world.Namespace(t))
+	for name, test := range map[string]struct {
+		line string
+		want map[string]string
+	}{
+		"away":     {"mv $PWD ~/done", map[string]string{"sent": "sent", "result": "made\n"}},
+		"with-all": {"mv ~/jobs ~/done", map[string]string{"sent": "sent", "result": "made\n"}},
+		"replaced": {
+			"mv $PWD ../old; mkdir ../work; echo new > ../work/result",
+			map[string]string{"sent": "sent", "result": "new\n", "work.moved/sent": "sent", "work.moved/result": "made\n"},
+		},
+	} {
+		p.Write(name+"/sent", "sent")
+		p.GPU("submit "+name+" -t cpu-x86 --cpus 1 --disk none --sync "+name+" --", "echo made > result; "+test.line).Expect(0)
+		p.hasFiles(name, test.want)
+	}
+}
+
 func TestASweepFromOneFolderKeepsEveryResult(t *testing.T) {
 	t.Parallel()
 	p := withSSH(world.Namespace(t))

@@ -68,12 +68,21 @@ func (j *job) nameForCopy(link string) string {
 	if j.Terms.SharedFolder && j.Rank > 0 {
 		name += fmt.Sprint("-", j.Rank)
 	}
-	for {
-		if _, err := os.Lstat(filepath.Join(j.work(), name)); err != nil {
-			return name
-		}
+	return j.freeName(name)
+}
+
+// freeName lengthens a name until nothing among the results has it.
+func (j *job) freeName(name string) string {
+	for isTaken(filepath.Join(j.work(), name)) {
 		name += "_"
 	}
+	return name
+}
+
+// isTaken is true also of a link that leads nowhere.
+func isTaken(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }
 
 // isLeftAlone reports whether a path outlasts the box, is dealt with already, or holds no files of a user's.

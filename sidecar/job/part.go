@@ -46,10 +46,19 @@ type report struct {
 // runPart runs this rank's command and reports its end. What the command left
 // running may be serving other ranks, so that is stopped only when the job is over.
 func (j *job) runPart(output io.Writer, reports chan<- report, over <-chan struct{}) {
-	reader, writer, err := os.Pipe()
-	if err != nil {
+	failToStart := func(err error) {
 		notef(output, "%v", err)
 		reports <- report{Rank: j.Rank, Status: failed}
+	}
+	folder, err := os.Open(j.work())
+	if err != nil {
+		failToStart(err)
+		return
+	}
+	defer folder.Close()
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		failToStart(err)
 		return
 	}
 	defer reader.Close()
@@ -86,6 +95,7 @@ func (j *job) runPart(output io.Writer, reports chan<- report, over <-chan struc
 	for _, text := range notices(helper.Outlasted) {
 		notef(writer, "%s", text)
 	}
+	j.keepMoved(folder, writer)
 	j.keepLinked(writer)
 	writer.Close()
 	_ = reader.SetReadDeadline(time.Now().Add(outputPatience)) // Only a prompt or tmux can still have it open.
