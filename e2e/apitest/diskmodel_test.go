@@ -64,16 +64,30 @@ func (m *diskModel) upset(id string) {
 	}
 }
 
-// request reports whether a request was carried out. One that is refused, or lost with the object, must change nothing.
-func (m *diskModel) request(d *modelDisk, request v1alpha1.DiskRequest) bool {
+// requestOutcome is what the owner learns of a request.
+type requestOutcome int
+
+const (
+	requestDone requestOutcome = iota
+	// requestRefused must have changed nothing.
+	requestRefused
+	// requestUnanswered was lost with the Disk object.
+	requestUnanswered
+)
+
+func (m *diskModel) request(d *modelDisk, request v1alpha1.DiskRequest) requestOutcome {
 	requestID := m.ask(d.id, request)
 	m.upset(d.id)
 	status := m.settled(d.id).Status
-	done := status.Answered == requestID && status.Refusal == ""
-	if !done {
-		m.t.Logf("  not done: %s", status.Refusal)
+	switch {
+	case status.Answered != requestID:
+		m.t.Log("  not answered")
+		return requestUnanswered
+	case status.Refusal != "":
+		m.t.Logf("  refused: %s", status.Refusal)
+		return requestRefused
 	}
-	return done
+	return requestDone
 }
 
 // anySnapshot picks one of a disk's ready snapshots, or returns "".
@@ -103,21 +117,26 @@ func (m *diskModel) write(d *modelDisk) {
 func (m *diskModel) read(d *modelDisk) { m.visit(d.id, visit{want: d.holds}) }
 
 func (m *diskModel) snapshot(d *modelDisk) {
-	if m.request(d, takeSnapshot) {
+	if m.request(d, takeSnapshot) == requestDone {
 		d.byHand = append(d.byHand, d.holds)
 	}
 }
 
 func (m *diskModel) restore(d *modelDisk) {
 	name, holds := m.anySnapshot(d)
-	if name != "" && m.request(d, restoreTo(name)) {
+	if name != "" && m.request(d, restoreTo(name)) == requestDone {
 		d.replaced, d.holds = append(d.replaced, d.holds), holds
 	}
 }
 
 func (m *diskModel) deleteSnapshot(d *modelDisk) {
 	name, holds := m.anySnapshot(d)
-	if name != "" && m.request(d, v1alpha1.DiskRequest{Action: v1alpha1.DeleteSnapshot, Snapshot: name}) {
+	if name == "" {
+		return
+	}
+	m.t.Logf("  it holds %q", holds)
+	// The owner has discarded it by asking, even if the answer is lost after the deletion.
+	if m.request(d, v1alpha1.DiskRequest{Action: v1alpha1.DeleteSnapshot, Snapshot: name}) != requestRefused {
 		discarded := func(text string) bool { return text == holds }
 		d.byHand, d.replaced = slices.DeleteFunc(d.byHand, discarded), slices.DeleteFunc(d.replaced, discarded)
 	}

@@ -204,8 +204,8 @@ func (c *Client) WaitForDisk(ctx context.Context, disk *v1alpha1.Disk, progress 
 			return disk, nil // The policy keeps deleted disks for no time at all.
 		}
 		if len(found) == 0 || found[0].UID != disk.UID {
-			return nil, fmt.Errorf("the Disk object of %s was removed before this was done, and no files were lost; "+
-				"see `kubectl gpu disk list`, and try again", disk.Spec.Name)
+			return nil, fmt.Errorf("the Disk object of %s was removed before the answer came, which loses no files; "+
+				"see `kubectl gpu disk list` for whether this was done", disk.Spec.Name)
 		}
 		now := &found[0]
 		status := now.Status
