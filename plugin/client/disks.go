@@ -205,7 +205,7 @@ func (c *Client) WaitForDisk(ctx context.Context, disk *v1alpha1.Disk, progress 
 		}
 		if len(found) == 0 || found[0].UID != disk.UID {
 			return nil, fmt.Errorf("the Disk object of %s was removed before the answer came, which loses no files; "+
-				"see `kubectl gpu disk list` for whether this was done", disk.Spec.Name)
+				"see `kubectl gpu disk list` for whether this was done, and try again if not", disk.Spec.Name)
 		}
 		now := &found[0]
 		status := now.Status
