@@ -38,6 +38,7 @@ import (
 	"github.com/kubectl-gpu/kubectl-gpu/controller/prepull"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/readers"
 	"github.com/kubectl-gpu/kubectl-gpu/controller/reslice"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/resync"
 )
 
 func main() {
@@ -78,6 +79,7 @@ func main() {
 			(&aws.Controller{Client: c, Events: events, Described: types.Describe}).Setup(manager),
 			(&reslice.Controller{Client: c, API: api, Events: events, Clock: now}).Setup(manager),
 			(&notices.Controller{Client: c, Clock: now}).Setup(manager),
+			(&resync.Controller{Client: c, Clock: now}).Setup(manager),
 			(&idle.Controller{Client: c, Core: core, Events: events, Clock: now}).Setup(manager),
 			(&prepull.Controller{Client: c, Clock: now, SidecarImage: *sidecarImage}).Setup(manager),
 		)

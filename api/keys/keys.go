@@ -103,6 +103,8 @@ const (
 	ExtendAnswer = Prefix + "extend-answer"
 	// NodeNotice holds warnings about a reservation's nodes, one to a line.
 	NodeNotice = Prefix + "node-notice"
+	// ResyncedAt is when the controller last had the kubelet pass on a box's annotations again.
+	ResyncedAt = Prefix + "resynced-at"
 	// IdleKey holds Idleness.
 	IdleKey = Prefix + "idle"
 )
