@@ -6,14 +6,12 @@ package resync
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -24,6 +22,7 @@ import (
 
 	"github.com/kubectl-gpu/kubectl-gpu/api/keys"
 	"github.com/kubectl-gpu/kubectl-gpu/api/reservation"
+	"github.com/kubectl-gpu/kubectl-gpu/controller/boxes"
 )
 
 // delay outlasts the kubelet's write, and is well inside the time that a box waits for a new key.
@@ -70,9 +69,5 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
 	patch := reservation.Annotate(keys.ResyncedAt, c.Clock.Now().UTC().Format(time.RFC3339Nano))
-	err := c.Client.Patch(ctx, &pod, client.RawPatch(types.MergePatchType, patch.For(&pod)))
-	if client.IgnoreNotFound(err) != nil {
-		return reconcile.Result{}, fmt.Errorf("touching pod %s: %w", request.NamespacedName, err)
-	}
-	return reconcile.Result{}, nil
+	return reconcile.Result{}, boxes.Patch(ctx, c.Client, &pod, patch)
 }
